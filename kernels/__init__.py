@@ -1,0 +1,1 @@
+"""A library of kernels, each with its NumPy reference."""

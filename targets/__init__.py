@@ -1,0 +1,1 @@
+"""Tables of what each chip provides."""

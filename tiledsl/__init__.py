@@ -1,0 +1,1 @@
+"""A capability-typed tile language embedded in Python."""

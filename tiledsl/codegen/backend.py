@@ -1,0 +1,121 @@
+"""What the runtime and a family of chips ask of one another."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Protocol
+
+from tiledsl.ir import ops, traversal
+from tiledsl.ir.expr import Sym
+from tiledsl.ir.types import Array, Value
+
+if TYPE_CHECKING:
+    from tiledsl.capability.target import Target
+
+ALIGNMENT = 16
+"""The greatest alignment, in bytes, that a call is classified by."""
+
+
+@dataclass(frozen=True)
+class Placement:
+    """How one array argument lies in memory."""
+
+    shape: tuple[int, ...]
+    strides: tuple[int, ...]
+    """In elements. They may be zero or negative."""
+    alignment: int
+    """The greatest power of two, up to `ALIGNMENT`, that divides its address."""
+
+
+@dataclass(frozen=True)
+class Problem:
+    """All that a backend may know of a call. Scratch arrays are row-major and aligned."""
+
+    sizes: Mapping[Sym, int]
+    """Every dim, and each `int` argument that a tile's extent depends on."""
+    arrays: Mapping[str, Placement]
+    positive: frozenset[str] = frozenset()
+    """The float scalars that lie between 2**-40 and 2**40."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """A backend's choices for one problem. Problems that share compiled code have equal keys."""
+
+    kernel: ops.Kernel
+    """What the runtime steps through. A backend may have added grids and scratch arrays."""
+    choices: object
+    """A frozen dataclass of the schedule and of the facts that the code relies on."""
+
+    @property
+    def key(self) -> str:
+        return repr(self.choices)
+
+
+@dataclass(frozen=True)
+class Code:
+    """A compiled kernel, as the cache stores it."""
+
+    llvm: str
+    asm: str
+    binary: bytes
+    launches: list[dict[str, Any]]
+    """For each outermost grid, in source order, what its launcher needs, as JSON."""
+
+
+class Backend(Protocol):
+    """Compiles for one family of chips. It needs no device."""
+
+    def plan(
+        self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
+    ) -> Plan:
+        """Chooses a schedule, or raises a `resource` error. It runs for each new shape."""
+
+    def compile(self, plan: Plan, target: Target) -> Code: ...
+
+
+@dataclass(frozen=True)
+class Captures:
+    """What a grid takes from outside, passed as consecutive 8-byte words.
+
+    Each array is its address and then its strides in elements. Each symbol is an `i64`. Each
+    value is its own bits, in the low bytes of a word.
+    """
+
+    arrays: tuple[Array, ...]
+    symbols: tuple[Sym, ...]
+    values: tuple[Value, ...]
+
+    @staticmethod
+    def of(grid: ops.Grid, kernel: ops.Kernel) -> Captures:
+        symbols = traversal.free_symbols(grid) - {block.size for block in kernel.blocks}
+        return Captures(
+            tuple(traversal.arrays(grid)),
+            tuple(sorted(symbols, key=str)),
+            tuple(traversal.free_values(grid)),
+        )
+
+    @property
+    def words(self) -> int:
+        return sum(1 + array.rank for array in self.arrays) + len(self.symbols) + len(self.values)
+
+    def word(self, item: Array | Sym | Value) -> int:
+        """The place of an item's first word. An array is found by its name."""
+        place = 0
+        for array in self.arrays:
+            if isinstance(item, Array) and array.name == item.name:
+                return place
+            place += 1 + array.rank
+        return place + (*self.symbols, *self.values).index(item)
+
+
+def outermost_grids(region: ops.Region) -> list[ops.Grid]:
+    """The grids that are launched, in source order."""
+    grids: list[ops.Grid] = []
+    for op in region.ops:
+        if isinstance(op, ops.Grid):
+            grids.append(op)
+        else:
+            grids += [grid for inner in traversal.regions(op) for grid in outermost_grids(inner)]
+    return grids

@@ -1,0 +1,175 @@
+"""The lane instructions that only NVIDIA's chips have. Each is one PTX instruction."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from tiledsl.codegen.gpu.lanes import Address, Instruction, Operand, Register
+from tiledsl.ir.dtypes import DType
+from tiledsl.ir.primitives import FLOATS, Primitive
+
+# The special function unit, on f32. Those marked `ftz` read and give subnormals as zero.
+EX2 = Primitive("ex2.approx", 1, FLOATS, np.exp2)
+EX2_FTZ = Primitive("ex2.approx.ftz", 1, FLOATS, lambda x: np.where(x < -126, 0, np.exp2(x)))
+RSQRT = Primitive("rsqrt.approx", 1, FLOATS, lambda x: 1 / np.sqrt(x))
+DIV_FULL = Primitive("div.full", 2, FLOATS, np.divide)
+APPROXIMATE = (EX2, EX2_FTZ, RSQRT, DIV_FULL)
+
+
+@dataclass(frozen=True, eq=False)
+class MbarrierInit(Instruction):
+    barrier: Address
+    arrivals: int
+
+
+@dataclass(frozen=True, eq=False)
+class MbarrierArrive(Instruction):
+    """One arrival for each thread where `when` holds, which also expects `expect_bytes` more."""
+
+    barrier: Address
+    expect_bytes: int = 0
+    when: Operand | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class MbarrierWait(Instruction):
+    """Waits until the phase of this parity is over. On a new barrier, parity 1 passes at once."""
+
+    barrier: Address
+    parity: Operand
+
+
+@dataclass(frozen=True, eq=False)
+class FenceAsyncProxy(Instruction):
+    """Orders this thread's ordinary shared accesses before later ones by TMA or `wgmma`."""
+
+
+@dataclass(frozen=True, eq=False)
+class TmaLoad(Instruction):
+    """Copies one box of a tensor map, whose `i32` corner is given innermost first."""
+
+    destination: Address
+    tensor_map: int
+    corner: tuple[Operand, ...]
+    barrier: Address
+
+
+@dataclass(frozen=True, eq=False)
+class TmaStore(Instruction):
+    source: Address
+    tensor_map: int
+    corner: tuple[Operand, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class TmaStoreCommit(Instruction):
+    """Closes this thread's group of bulk stores."""
+
+
+@dataclass(frozen=True, eq=False)
+class TmaStoreWait(Instruction):
+    """Waits until all but the latest `pending` groups have read their shared memory."""
+
+    pending: int
+
+
+@dataclass(frozen=True, eq=False)
+class PrefetchTensorMap(Instruction):
+    tensor_map: int
+
+
+@dataclass(frozen=True, eq=False)
+class CopyAsync(Instruction):
+    """`cp.async` of 4, 8 or 16 bytes. Only the first `valid_bytes` are read; the rest are zero."""
+
+    destination: Address
+    source: Address
+    size: int
+    valid_bytes: Operand
+
+
+@dataclass(frozen=True, eq=False)
+class CopyAsyncCommit(Instruction):
+    """Closes this thread's group of `cp.async` copies."""
+
+
+@dataclass(frozen=True, eq=False)
+class CopyAsyncWait(Instruction):
+    pending: int
+
+
+@dataclass(frozen=True, eq=False)
+class StoreMatrix(Instruction):
+    """`stmatrix.m8n8.b16` of one, two or four `u32`."""
+
+    address: Address
+    values: tuple[Operand, ...]
+    transposed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class LoadMatrix(Instruction):
+    """`ldmatrix.m8n8.b16` of one, two or four `u32`."""
+
+    results: tuple[Register, ...]
+    address: Address
+    transposed: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class SetMaxRegisters(Instruction):
+    """`setmaxnreg`, by a whole warpgroup."""
+
+    count: int
+    increase: bool
+
+
+@dataclass(frozen=True)
+class SharedMatrix:
+    """A `wgmma` operand in shared memory: the fields of its descriptor, in bytes."""
+
+    start: Address
+    leading_offset: int
+    stride_offset: int
+    swizzle: int
+    """32, 64 or 128."""
+    transposed: bool = False
+    """M or N, not K, is contiguous."""
+
+
+@dataclass(frozen=True, eq=False)
+class WgmmaFence(Instruction):
+    """`wgmma.fence`. No instruction that touches the variables `results` moves across it."""
+
+    results: tuple[Register, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Wgmma(Instruction):
+    """`results += a @ b` for m64, the `n` that `results` implies, and 32 bytes of k.
+
+    `results` are variables, in flight until a wait covers them. An `f32` operand is read as tf32.
+    """
+
+    results: tuple[Register, ...]
+    a: SharedMatrix | tuple[Operand, ...]
+    b: SharedMatrix
+    a_dtype: DType
+    b_dtype: DType
+    accumulate: Operand
+    """A bool. If false, what `results` held is ignored, and need not have been written."""
+
+
+@dataclass(frozen=True, eq=False)
+class WgmmaCommit(Instruction):
+    """Closes the warpgroup's group of `wgmma`s."""
+
+
+@dataclass(frozen=True, eq=False)
+class WgmmaWait(Instruction):
+    """Waits for all but the latest `pending` groups. No use of `results` moves before it."""
+
+    results: tuple[Register, ...]
+    pending: int

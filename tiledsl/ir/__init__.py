@@ -1,0 +1,1 @@
+"""The tile IR: types, symbolic sizes, operations, and the passes that know no hardware."""

@@ -1,0 +1,1 @@
+"""LLVM text, and the process that compiles it."""

@@ -1,0 +1,1 @@
+"""Calls kernels: arguments, the stages of compilation, and launches."""

@@ -1,0 +1,94 @@
+"""What a kernel takes, as its annotations state it."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+
+from tiledsl.errors import Position
+from tiledsl.ir.dtypes import DType
+from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.types import Refinement, Role
+from tiledsl.language.annotations import Quantization
+
+REQUIRED = inspect.Parameter.empty
+"""The default of a parameter that has none."""
+
+
+@dataclass(frozen=True)
+class TypeVariable:
+    name: str
+    choices: tuple[DType, ...]
+
+
+@dataclass(frozen=True)
+class ArrayParameter:
+    name: str
+    role: Role
+    dtype: DType | TypeVariable
+    """Of a quantized array, that of its codes."""
+    shape: tuple[Expr, ...]
+    variadic: bool = False
+    """`shape[0]` is a `*X`, which stands for any number of leading axes."""
+    refinement: Refinement | None = None
+    quantization: Quantization | None = None
+    optional: bool = False
+    default: object = REQUIRED
+
+
+@dataclass(frozen=True)
+class ScalarParameter:
+    name: str
+    dtype: DType | TypeVariable
+    weak: bool
+    """It is an `int` (`i64`) or a `float` (`f64`), and takes the dtype of the tile it meets."""
+    optional: bool = False
+    default: object = REQUIRED
+
+
+@dataclass(frozen=True)
+class ConstantParameter:
+    name: str
+    fixes: Sym | TypeVariable | None = None
+    """The dim or type variable of the same name."""
+    default: object = REQUIRED
+
+
+Parameter = ArrayParameter | ScalarParameter | ConstantParameter
+
+
+@dataclass(frozen=True)
+class Precondition:
+    """One entry of `where`."""
+
+    text: str
+    holds: Callable[[Mapping[str, object]], bool]
+    """Tests it, given the dims, scalars and constants of a call by name."""
+
+
+@dataclass(frozen=True)
+class Signature:
+    parameters: tuple[Parameter, ...]
+    """In the order of the source."""
+    python: inspect.Signature
+    """Tells which parameters may be given by position."""
+    dims: tuple[Sym, ...]
+    """In an order in which each is a constant parameter, or is solvable from some axis as
+    `a * N + b`, where `a` and `b` use only earlier ones."""
+    type_variables: tuple[TypeVariable, ...]
+    where: tuple[Precondition, ...]
+    """The kernel's own. Its IR's `where` adds those that it inherits from helpers."""
+    at: Position
+
+    @property
+    def arrays(self) -> tuple[ArrayParameter, ...]:
+        return tuple(p for p in self.parameters if isinstance(p, ArrayParameter))
+
+    @property
+    def scalars(self) -> tuple[ScalarParameter, ...]:
+        return tuple(p for p in self.parameters if isinstance(p, ScalarParameter))
+
+    @property
+    def constants(self) -> tuple[ConstantParameter, ...]:
+        return tuple(p for p in self.parameters if isinstance(p, ConstantParameter))

@@ -1,0 +1,1 @@
+"""Choices that the kernel leaves to the compiler: block sizes, size classes, stages and warps."""

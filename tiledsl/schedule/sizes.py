@@ -1,0 +1,32 @@
+"""Size classes: the few facts about a dim that compiled code may rely on."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from tiledsl.ir import ops
+from tiledsl.ir.expr import Sym
+from tiledsl.ir.traversal import results, walk
+
+
+@dataclass(frozen=True)
+class SizeClass:
+    low: int
+    high: int
+    multiple: int = 1
+
+
+def capacity_for(size: int) -> int:
+    """The capacity that serves `size`. Small sizes share a few; large ones waste under a third."""
+    if size <= 512:
+        return size if size in (64, 256) else next(c for c in (32, 128, 512) if size <= c)
+    power = 1 << (size - 1).bit_length()
+    return power * 3 // 4 if size <= power * 3 // 4 else power
+
+
+def shaping_symbols(kernel: ops.Kernel) -> set[Sym]:
+    """The dims and `int` arguments that some tile's extent depends on directly."""
+    shapes = [value.shape for op in walk(kernel.body) for value in results(op)]
+    shapes += [op.access.shape for op in walk(kernel.body) if isinstance(op, ops.Store)]
+    used = {symbol for shape in shapes for extent in shape for symbol in extent.symbols}
+    return used & {*kernel.dims, *kernel.integers}

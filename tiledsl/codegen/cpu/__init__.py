@@ -1,0 +1,1 @@
+"""Lowers tile IR to vector loops in LLVM text, for x86, Arm and WebAssembly."""

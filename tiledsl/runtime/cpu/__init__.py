@@ -1,0 +1,1 @@
+"""Runs compiled kernels on this machine's cores."""

@@ -1,0 +1,50 @@
+"""Links object files into this process."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from dataclasses import dataclass
+from typing import Any
+
+import llvmlite.binding as llvm
+
+from tiledsl.errors import CompilerError
+
+
+@dataclass(frozen=True)
+class _Host:
+    """The plainest chip that can run this process, for code whose speed needs no more."""
+
+    triple: str
+    cpu: str = ""
+    features: str = ""
+
+
+HOST = _Host(llvm.get_process_triple())
+
+_numbers = itertools.count()
+
+
+@functools.cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    return llvm.create_lljit_compiler(suppress_errors=True)
+
+
+class Library:
+    """An object file in memory, for as long as this lives. It may call C's and Python's APIs."""
+
+    def __init__(self, binary: bytes, *names: str) -> None:
+        builder = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
+        for name in names:
+            builder.export_symbol(name)
+        try:
+            self._linked = builder.link(_linker(), f"tiledsl{next(_numbers)}")
+        except RuntimeError as error:
+            raise CompilerError(f"cannot load compiled code: {error}") from error
+
+    def __getitem__(self, name: str) -> int:
+        """The address of one of `names`."""
+        return int(self._linked[name])

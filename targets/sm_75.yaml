@@ -1,0 +1,40 @@
+format: 1
+name: sm_75
+aliases: [turing, t4]
+description: NVIDIA Turing, as in the T4
+backend: nvidia
+llvm:
+  triple: nvptx64-nvidia-cuda
+  cpu: sm_75
+  features: [+ptx83]
+
+warp_size: 32
+cores: 40
+vector_bits: 128
+caches: [96 KiB, 4 MiB]
+shared_memory: 64 KiB
+shared_memory_per_core: 64 KiB
+registers_per_core: 65536
+registers_per_thread: 255
+threads_per_block: 1024
+threads_per_core: 1024
+clock: 1.59 GHz
+bandwidth: 320 GB/s
+cache_bandwidth: 1.3 TB/s
+vector_rate: 128
+
+provides:
+  - capability: MatMul(16, 8, 8, f16, f16, f32, dense)
+    family: MMA
+    instruction: mma.sync.aligned.m16n8k8
+    rate: 1024
+    a: {threads: [[4, k, 2], [8, m, 1]], elements: [[2, k, 1], [2, m, 8]]}
+    b: {threads: [[4, k, 2], [8, n, 1]], elements: [[2, k, 1]]}
+    acc: {threads: [[4, n, 2], [8, m, 1]], elements: [[2, n, 1], [2, m, 8]]}
+  - capability: MatMul(8, 8, 16, a, b, i32, dense) where a in {i8, u8} and b in {i8, u8}
+    family: MMA
+    instruction: mma.sync.aligned.m8n8k16
+    rate: 2048
+    a: {threads: [[4, k, 4], [8, m, 1]], elements: [[4, k, 1]]}
+    b: {threads: [[4, k, 4], [8, n, 1]], elements: [[4, k, 1]]}
+    acc: {threads: [[4, n, 2], [8, m, 1]], elements: [[2, n, 1]]}

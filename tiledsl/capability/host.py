@@ -1,0 +1,68 @@
+"""The CPU that this process runs on."""
+
+from __future__ import annotations
+
+import dataclasses
+import functools
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from tiledsl.capability.target import Machine, Target
+from tiledsl.errors import TargetError
+
+NAME = "cpu"
+
+
+@dataclass(frozen=True)
+class Host:
+    llvm: Machine
+    threads: int
+    caches: tuple[int, ...]
+    """Empty where the system does not tell."""
+
+    def fitted(self, tables: Iterable[Target]) -> Target:
+        """The table that uses the most of this chip's features and no others, as this host."""
+        # A virtual machine may hide features of a chip, so its name alone is not enough.
+        fitting = [
+            table
+            for table in tables
+            if table.llvm.architecture == self.llvm.architecture
+            and table.llvm.enabled <= self.llvm.enabled
+        ]
+        if not fitting:
+            raise TargetError(f"no table fits this host, which is {self.llvm.triple}")
+        table = max(fitting, key=lambda t: (t.llvm.cpu == self.llvm.cpu, len(t.llvm.enabled)))
+        own = {"cores": self.threads, "caches": self.caches}
+        return dataclasses.replace(
+            table,
+            name=NAME,
+            aliases=(),
+            description=f"This host: {self.llvm.cpu}, with the table {table.name}",
+            llvm=self.llvm,
+            cores=self.threads,
+            caches=self.caches or table.caches,
+            sources=tuple(
+                (key, "This host" if own.get(key) else old) for key, old in table.sources
+            ),
+        )
+
+
+@functools.cache
+def this_host() -> Host:
+    import llvmlite.binding as llvm
+
+    features = ",".join(sorted(llvm.get_host_cpu_features().flatten().split(",")))
+    machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
+    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return Host(machine, threads or 1, _caches())
+
+
+def _caches() -> tuple[int, ...]:
+    """Linux gives each size in KiB, as `32K`."""
+    return tuple(
+        int(size.read_text().strip().removesuffix("K")) << 10
+        for size in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"))
+        if size.with_name("type").read_text().strip() != "Instruction"
+    )

@@ -1,0 +1,87 @@
+"""What one file says, and how that is laid over the table that it extends."""
+
+from __future__ import annotations
+
+import dataclasses
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from tiledsl.capability.syntax import Expression, met_by
+from tiledsl.capability.target import Machine, MatrixUnit, Target, narrowed
+from tiledsl.capability.vocabulary import Fact
+from tiledsl.errors import TargetError
+
+_COMMON = ("cores", "vector_bits", "caches", "clock", "bandwidth", "cache_bandwidth", "vector_rate")
+_GPU = (
+    *_COMMON,
+    "warp_size",
+    "shared_memory_per_core",
+    "registers_per_core",
+    "registers_per_thread",
+    "threads_per_block",
+    "threads_per_core",
+)
+_NEEDED: dict[str | None, tuple[str, ...]] = {
+    "cpu": (*_COMMON, "vector_registers"),
+    "nvidia": _GPU,
+    "amd": _GPU,
+}
+"""The figures without which a backend cannot schedule."""
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    path: Path
+    name: str
+    aliases: tuple[str, ...]
+    extends: str | None
+    settings: Mapping[str, Any]
+    """The fields of `Target` that it replaces."""
+    llvm: Mapping[str, str]
+    """The fields of `Machine` that it gives."""
+    removes: tuple[Expression, ...]
+    matrix_units: tuple[MatrixUnit, ...]
+    features: tuple[Fact, ...]
+    sources: Mapping[str, str]
+    lines: Mapping[str, int]
+
+    def error(self, key: str, cause: str) -> TargetError:
+        return TargetError(f"{self.path}:{self.lines.get(key, self.lines['name'])}: {cause}")
+
+    def over(self, base: Target) -> Target:
+        def survives(facts: tuple[Fact, ...]) -> bool:
+            return not any(met_by(removed, facts) for removed in self.removes)
+
+        # An entry for an inherited instruction replaces it, which is how a table changes a rate.
+        restated = {unit.facts(n) for unit in self.matrix_units for n in unit.ns}
+        units = narrowed(base.matrix_units, lambda each: each not in restated and survives(each))
+        features = (fact for fact in base.features if survives((fact,)))
+        sources = {key: source for key, source in base.sources if key not in self.settings}
+        return dataclasses.replace(
+            base,
+            name=self.name,
+            aliases=self.aliases,
+            path=self.path,
+            llvm=self._machine(base.llvm),
+            matrix_units=(*units, *self.matrix_units),
+            features=tuple(dict.fromkeys((*features, *self.features))),
+            sources=tuple({**sources, **self.sources}.items()),
+            **self.settings,
+        )
+
+    def _machine(self, base: Machine) -> Machine:
+        flags = (*base.features.split(","), *self.llvm.get("features", "").split(","))
+        features = ",".join({flag[1:]: flag for flag in flags if flag}.values())
+        return Machine(
+            self.llvm.get("triple", base.triple), self.llvm.get("cpu", base.cpu), features
+        )
+
+    def require_figures(self, target: Target) -> None:
+        """Refuses a target that leaves out a figure which its backend reads."""
+        figures = {"llvm.triple": target.llvm.triple, "llvm.cpu": target.llvm.cpu}
+        figures |= {key: getattr(target, key) for key in _NEEDED.get(target.backend, ())}
+        if target.backend and (missing := [key for key, value in figures.items() if not value]):
+            cause = f"a table for the {target.backend} backend needs {', '.join(missing)}"
+            raise self.error("backend", cause)

@@ -7,6 +7,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
+from numpy.typing import DTypeLike
 
 
 class Kind(Enum):
@@ -35,7 +36,7 @@ class DType(type):
         body: dict[str, Any],
         kind: Kind,
         bits: int,
-        host: type,
+        host: DTypeLike,
     ) -> DType:
         dtype = super().__new__(cls, name, bases, body)
         dtype.kind, dtype.bits, dtype.numpy = kind, bits, np.dtype(host)
@@ -90,7 +91,8 @@ class f8e8m0(metaclass=DType, kind=Kind.FLOAT, bits=8, host=ml_dtypes.float8_e8m
 class i4(metaclass=DType, kind=Kind.SIGNED, bits=4, host=ml_dtypes.int4): ...
 class u4(metaclass=DType, kind=Kind.UNSIGNED, bits=4, host=ml_dtypes.uint4): ...
 class f4e2m1(metaclass=DType, kind=Kind.FLOAT, bits=4, host=ml_dtypes.float4_e2m1fn): ...
-class nf4(metaclass=DType, kind=Kind.FLOAT, bits=4, host=np.uint8): ...
+# No library has nf4. A record of one byte keeps its codes apart from numbers of type u8.
+class nf4(metaclass=DType, kind=Kind.FLOAT, bits=4, host=[("nf4", np.uint8)]): ...
 # fmt: on
 
 

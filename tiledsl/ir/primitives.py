@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 
 from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import DType, Kind
+from tiledsl.ir.fused import fused_multiply_add
 
 Elements = NDArray[Any]
 
@@ -59,11 +60,6 @@ def _truncated_quotient(a: Elements, b: Elements) -> Elements:
     return np.asarray((a - np.fmod(a, b)) // b)
 
 
-def _fused_multiply_add(a: Elements, b: Elements, c: Elements) -> Elements:
-    wide = np.longdouble if a.dtype == np.float64 else np.float64
-    return np.asarray(a.astype(wide) * b.astype(wide) + c.astype(wide))
-
-
 def _bitcast(value: Elements, dtype: DType) -> Elements:
     return np.asarray(value).view(dtype.numpy)
 
@@ -72,7 +68,7 @@ ADD = Primitive("add", 2, NUMBERS, np.add)
 SUB = Primitive("sub", 2, NUMBERS, np.subtract)
 MUL = Primitive("mul", 2, NUMBERS, np.multiply)
 DIV = Primitive("div", 2, FLOATS, np.divide)
-FMA = Primitive("fma", 3, FLOATS, _fused_multiply_add)
+FMA = Primitive("fma", 3, FLOATS, fused_multiply_add)
 NEG = Primitive("neg", 1, NUMBERS, np.negative)
 ABS = Primitive("abs", 1, NUMBERS, np.abs)
 SQRT = Primitive("sqrt", 1, FLOATS, np.sqrt)

@@ -1,3 +1,4 @@
+# yaml-language-server: $schema=table.schema.json
 format: 1
 name: sm_75
 aliases: [turing, t4]
@@ -31,6 +32,7 @@ provides:
     a: {threads: [[4, k, 2], [8, m, 1]], elements: [[2, k, 1], [2, m, 8]]}
     b: {threads: [[4, k, 2], [8, n, 1]], elements: [[2, k, 1]]}
     acc: {threads: [[4, n, 2], [8, m, 1]], elements: [[2, n, 1], [2, m, 8]]}
+    source: &cute NVIDIA/cutlass, include/cute/atom/mma_traits_sm75.hpp. The rate is an estimate.
   - capability: MatMul(8, 8, 16, a, b, i32, dense) where a in {i8, u8} and b in {i8, u8}
     family: MMA
     instruction: mma.sync.aligned.m8n8k16
@@ -38,3 +40,13 @@ provides:
     a: {threads: [[4, k, 4], [8, m, 1]], elements: [[4, k, 1]]}
     b: {threads: [[4, k, 4], [8, n, 1]], elements: [[4, k, 1]]}
     acc: {threads: [[4, n, 2], [8, m, 1]], elements: [[2, n, 1]]}
+    source: *cute
+
+sources:
+  - figures: [warp_size, registers_per_core, registers_per_thread, threads_per_block, shared_memory,
+      shared_memory_per_core, threads_per_core]
+    source: NVIDIA/cccl, libcudacxx/include/cuda/__device/arch_traits.h
+  - figures: [cores, vector_bits, caches, clock, bandwidth, vector_rate]
+    source: "Estimate: recalled from the maker's data sheet"
+  - figures: [cache_bandwidth]
+    source: "Estimate: about the ratio to main memory that microbenchmarks show on this generation"

@@ -1,6 +1,7 @@
+# yaml-language-server: $schema=table.schema.json
 format: 1
 name: x86-64
-description: Any 64-bit x86 chip, with SSE2
+description: Any 64-bit x86 chip
 backend: cpu
 llvm:
   triple: x86_64-unknown-linux-gnu
@@ -15,3 +16,9 @@ clock: 3 GHz
 bandwidth: 20 GB/s
 cache_bandwidth: 100 GB/s
 vector_rate: 8
+
+sources:
+  - figures: [vector_bits, vector_registers]
+    source: The definition of SSE2
+  - figures: [cores, caches, clock, bandwidth, cache_bandwidth, vector_rate]
+    source: "Estimate: a desktop chip without AVX2"

@@ -1,5 +1,6 @@
 """What hardware provides, what kernels require, and whether the two meet."""
 
+from tiledsl.capability.inference import weakest_requirement
 from tiledsl.capability.loading import load_target, shipped_targets, target_for_compute_capability
 from tiledsl.capability.matching import match, matrix_unit
 from tiledsl.capability.named import (
@@ -19,7 +20,7 @@ from tiledsl.capability.named import (
     WMMA,
     Capability,
 )
-from tiledsl.capability.requirement import demands, validate
+from tiledsl.capability.requirement import demands, entails, validate
 from tiledsl.capability.target import Home, MatrixUnit, Target
 from tiledsl.capability.vocabulary import Family
 
@@ -44,10 +45,12 @@ __all__ = [
     "MatrixUnit",
     "Target",
     "demands",
+    "entails",
     "load_target",
     "match",
     "matrix_unit",
     "shipped_targets",
     "target_for_compute_capability",
     "validate",
+    "weakest_requirement",
 ]

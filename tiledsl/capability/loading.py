@@ -9,14 +9,13 @@ from __future__ import annotations
 import functools
 import os
 import re
-from dataclasses import dataclass
 from pathlib import Path
 
 import tiledsl.targets
 from tiledsl.capability import host
 from tiledsl.capability.named import DEFINITIONS
 from tiledsl.capability.stored import stored
-from tiledsl.capability.table import Table
+from tiledsl.capability.table import Heading, Table
 from tiledsl.capability.target import Target
 from tiledsl.capability.vocabulary import fold, suggestion
 from tiledsl.errors import TargetError
@@ -25,15 +24,6 @@ MAX_BYTES = 256 << 10
 MAX_EXTENDS = 16
 
 FOLDER = Path(tiledsl.targets.__file__).resolve().parent
-
-
-@dataclass(frozen=True)
-class _Heading:
-    """Enough of a shipped table to find it without validating all the others."""
-
-    path: Path
-    aliases: tuple[str, ...]
-    backend: str | None
 
 
 def load_target(name: str | os.PathLike[str] | Target) -> Target:
@@ -80,8 +70,10 @@ def _load(name: str, what: str, other_names: tuple[str, ...]) -> Target:
 
 
 def _host() -> Target:
-    paths = (heading.path for heading in _headings() if heading.backend == "cpu")
-    return _fitted(host.this_host(), tuple(_target(_chain(path)) for path in paths))
+    machine = host.this_host()
+    features = set(machine.llvm.features.split(","))
+    near = (each for each in _headings() if each.backend == "cpu" and each.features <= features)
+    return _fitted(machine, tuple(_target(_chain(each.path)) for each in near))
 
 
 @functools.lru_cache(maxsize=8)
@@ -96,16 +88,16 @@ def _shipped_paths() -> list[Path]:
     return sorted(FOLDER.glob("*.yaml"), key=naturally)
 
 
-def _headings() -> tuple[_Heading, ...]:
+def _headings() -> tuple[Heading, ...]:
     return _headings_of(tuple((path, _read(path)) for path in _shipped_paths()))
 
 
 @functools.lru_cache(maxsize=2)
-def _headings_of(files: tuple[tuple[Path, bytes], ...]) -> tuple[_Heading, ...]:
-    def build() -> tuple[_Heading, ...]:
+def _headings_of(files: tuple[tuple[Path, bytes], ...]) -> tuple[Heading, ...]:
+    def build() -> tuple[Heading, ...]:
         from tiledsl.capability.reader import read_heading
 
-        return tuple(_Heading(path, *read_heading(data, path)) for path, data in files)
+        return tuple(read_heading(data, path) for path, data in files)
 
     return stored(
         ("headings", *(part for path, data in files for part in (str(path), data))), build

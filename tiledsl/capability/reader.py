@@ -7,11 +7,11 @@ from collections import defaultdict
 from pathlib import Path
 from typing import Any
 
-from tiledsl.capability import document, parser, schema
+from tiledsl.capability import document, schema
 from tiledsl.capability.document import Node
 from tiledsl.capability.named import DEFINITIONS
 from tiledsl.capability.syntax import MAX_INSTANCES, Clause, Expression, Like, leaves
-from tiledsl.capability.table import Table
+from tiledsl.capability.table import Heading, Table
 from tiledsl.capability.target import Home, MatrixUnit
 from tiledsl.capability.vocabulary import TF32, Fact, Family, Kind, suggestion
 from tiledsl.errors import TargetError
@@ -49,6 +49,7 @@ def read_table(data: bytes, path: Path) -> Table:
             key: ",".join(given) if key == "features" else given for key, (given, _) in llvm.items()
         },
         removes=tuple(_removal(*each) for each in values.get("removes", ())),
+        rate_factor=values.get("rate_factor", 1.0),
         matrix_units=tuple(units),
         features=tuple(features),
         sources=_sources(values),
@@ -56,15 +57,15 @@ def read_table(data: bytes, path: Path) -> Table:
     )
 
 
-def read_heading(data: bytes, path: Path) -> tuple[tuple[str, ...], str | None]:
-    """The aliases and the backend that a shipped table states."""
+def read_heading(data: bytes, path: Path) -> Heading:
     nodes = document.read(data, str(path)).content
     assert isinstance(nodes, dict)
     values = {
         key: schema.TABLE.keys[key][0].read(nodes[key], key)
-        for key in nodes.keys() & {"aliases", "backend"}
+        for key in nodes.keys() & {"aliases", "backend", "llvm"}
     }
-    return values.get("aliases", ()), values.get("backend")
+    features, _ = values.get("llvm", {}).get("features", ((), None))
+    return Heading(path, values.get("aliases", ()), values.get("backend"), frozenset(features))
 
 
 def _settings(values: Values) -> Values:
@@ -80,14 +81,17 @@ def _settings(values: Values) -> Values:
 def _sources(values: Values) -> dict[str, str]:
     sources = {key: each["source"] for each in values.get("sources", ()) for key in each["figures"]}
     for entry, _ in values.get("provides", ()):
-        if "source" in entry:
-            sources[entry.get("instruction", entry["capability"][0])] = entry["source"]
+        if "source" in entry and "rate" not in entry:
+            sources[entry["capability"][0]] = entry["source"]
     return sources
 
 
 def _parse(text: str, node: Node) -> Expression:
+    # Most CPUs' tables state no capability, and then need not wait for lark.
+    from tiledsl.capability.parser import parse
+
     try:
-        return parser.parse(text)
+        return parse(text)
     except TargetError as error:
         raise node.error(str(error)) from None
 
@@ -152,6 +156,7 @@ def _units(facts: list[Fact], entry: Values, node: Node) -> list[MatrixUnit]:
             family=Family(entry["family"]) if "family" in entry else None,
             instruction=entry.get("instruction", ""),
             rate=entry.get("rate", 0.0),
+            source=entry.get("source", ""),
         )  # fmt: skip
         for name, (homes, fragment) in operands.items():
             if fragment:

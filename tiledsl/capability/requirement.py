@@ -6,16 +6,32 @@ from collections.abc import Iterable
 
 from tiledsl.capability.loading import named_table
 from tiledsl.capability.named import Capability
-from tiledsl.capability.stored import parsed
+from tiledsl.capability.stored import parsed, stored
 from tiledsl.capability.syntax import Clause, Leaf, Like, holds, leaves, met_by
+from tiledsl.capability.target import Target
 from tiledsl.capability.vocabulary import PROMISES
 
 
 def validate(capability: Capability | str) -> None:
     """Raises `TargetError` unless this is a capability, and each table that it names exists."""
-    for leaf in leaves(parsed(str(capability))):
-        if isinstance(leaf, Like):
-            named_table(leaf.table)
+    _tables(str(capability))
+
+
+def _tables(text: str) -> list[Target]:
+    return [named_table(leaf.table) for leaf in leaves(parsed(text)) if isinstance(leaf, Like)]
+
+
+def entails(premise: Capability | str, conclusion: Capability | str) -> bool:
+    """Whether every conceivable target that has `premise` has `conclusion`."""
+    texts = str(premise), str(conclusion)
+
+    def decide() -> bool:
+        from tiledsl.capability import entailment
+
+        return entailment.entails(*map(parsed, texts))
+
+    fingerprints = (table.fingerprint for text in texts for table in _tables(text))
+    return stored(("entails", *texts, *fingerprints), decide)
 
 
 def demands(requires: Iterable[str], promise: Capability) -> bool:

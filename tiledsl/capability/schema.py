@@ -23,7 +23,7 @@ FORMAT = 1
 
 COUNT = Quantity("32", {}, most=1 << 20)
 _SIZE = Quantity("8", {}, most=MAX_SIZE)
-_RATE = Quantity("4096", {}, most=1 << 30, whole=False)
+_RATE = Quantity("4096", {}, least=0, most=1 << 30, whole=False)
 # KB is left out on purpose: data sheets write it for 1024 bytes, and standards for 1000.
 _BYTES = Quantity("228 KiB", {"B": 1, "bytes": 1, "KiB": 1 << 10, "MiB": 1 << 20, "GiB": 1 << 30})
 _CLOCK = Quantity("1.7 GHz", {"Hz": 1, "MHz": 10**6, "GHz": 10**9}, whole=False)
@@ -43,7 +43,7 @@ FIGURES: dict[str, tuple[Form, str]] = {
     "cores": (COUNT, "SMs, CUs or CPU threads."),
     "vector_bits": (COUNT, "A CPU's vector width, or the widest access of a GPU's thread."),
     "vector_registers": (_SIZE, "The vector registers of a CPU's thread."),
-    "caches": (Many(_BYTES, 4), "Sizes from the first level on. The last is shared by all cores."),
+    "caches": (Many(_BYTES, 4), "The size of each level, from one core's first on."),
     "shared_memory": (dataclasses.replace(_BYTES, least=0), "The most that one block may have."),
     "shared_memory_per_core": (dataclasses.replace(_BYTES, least=0), "Shared by a core's blocks."),
     "registers_per_core": (COUNT, "Registers of 32 bits."),
@@ -106,7 +106,10 @@ _LLVM = Record(
 
 _SOURCE = Record(
     {
-        "figures": (Many(Choice(Sort.of("figure", FIGURES))), "The keys that it backs."),
+        "figures": (
+            Many(Choice(Sort.of("figure", (*FIGURES, "rate_factor")))),
+            "The keys that it backs.",
+        ),
         "source": (Text(), "The document, or 'Estimate:' and the reasoning."),
     },
     required=("figures", "source"),
@@ -126,6 +129,7 @@ TABLE = Record(
         "llvm": (_LLVM, "How LLVM names the chip."),
         **FIGURES,
         "removes": (Many(Located(Text())), "Inherited capabilities that this target lacks."),
+        "rate_factor": (_RATE, "Multiplies the rates of the inherited matrix instructions."),
         "provides": (Many(Located(ENTRY), 128), "Capabilities beyond the inherited ones."),
         "sources": (Many(_SOURCE), "Where the figures come from."),
     },

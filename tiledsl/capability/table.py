@@ -31,6 +31,16 @@ _NEEDED: dict[str | None, tuple[str, ...]] = {
 """The figures without which a backend cannot schedule."""
 
 
+@dataclass(frozen=True)
+class Heading:
+    """Enough of what a shipped table itself states to find it without validating the others."""
+
+    path: Path
+    aliases: tuple[str, ...]
+    backend: str | None
+    features: frozenset[str]
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     path: Path
@@ -42,6 +52,7 @@ class Table:
     llvm: Mapping[str, str]
     """The fields of `Machine` that it gives."""
     removes: tuple[Expression, ...]
+    rate_factor: float
     matrix_units: tuple[MatrixUnit, ...]
     features: tuple[Fact, ...]
     sources: Mapping[str, str]
@@ -54,9 +65,10 @@ class Table:
         def survives(facts: tuple[Fact, ...]) -> bool:
             return not any(met_by(removed, facts) for removed in self.removes)
 
-        # An entry for an inherited instruction replaces it, which is how a table changes a rate.
+        # An entry for an inherited instruction replaces it.
         restated = {unit.facts(n) for unit in self.matrix_units for n in unit.ns}
         units = narrowed(base.matrix_units, lambda each: each not in restated and survives(each))
+        units = [dataclasses.replace(unit, rate=unit.rate * self.rate_factor) for unit in units]
         features = (fact for fact in base.features if survives((fact,)))
         sources = {key: source for key, source in base.sources if key not in self.settings}
         return dataclasses.replace(

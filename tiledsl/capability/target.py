@@ -57,6 +57,7 @@ class MatrixUnit:
     a_fragment: Fragment | None = None
     b_fragment: Fragment | None = None
     acc_fragment: Fragment | None = None
+    source: str = field(default="", compare=False, repr=False)
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -116,7 +117,7 @@ class Target:
     """The width of a CPU's vector registers, or of the widest access of a GPU's thread."""
     vector_registers: int = 0
     caches: tuple[int, ...] = ()
-    """From the first level on. The last is shared by all cores, and the others are one core's."""
+    """From the first level on. The first is one core's, and so is a CPU's second of three."""
     shared_memory: int = 0
     """The most that one block may have."""
     shared_memory_per_core: int = 0
@@ -141,7 +142,7 @@ class Target:
     aliases: tuple[str, ...] = field(default=(), compare=False)
     description: str = field(default="", compare=False)
     sources: tuple[tuple[str, str], ...] = field(default=(), compare=False)
-    """Each figure or instruction, with where it comes from."""
+    """Each figure and each clause but `MatMul`, with where it comes from."""
     path: Path | None = field(default=None, compare=False)
 
     @functools.cached_property

@@ -91,6 +91,10 @@ class ArgumentError(TileError):
     """A call's arguments do not fit the kernel. Nothing was written."""
 
 
+class ExecutionError(TileError, AssertionError):
+    """A kernel's `assert` failed, or `TILEDSL_CHECKED` found an index out of range."""
+
+
 class TargetError(TileError):
     """A target, its table or a capability expression cannot be read or used."""
 
@@ -101,3 +105,7 @@ class DeviceError(TileError):
 
 class CompilerError(TileError):
     """A fault in tiledsl itself, not in the kernel."""
+
+
+class KernelWarning(UserWarning):
+    """A kernel runs, but the checker could not rule out a fault in it."""

@@ -2,12 +2,55 @@
 
 from __future__ import annotations
 
-from tiledsl.check.proofs import MemoryOp, Proofs
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tiledsl.check.bounds import bounds_finding, needed_guards, unmet_requirements
+from tiledsl.check.coverage import coverage
+from tiledsl.check.determinism import is_deterministic, unordered_effects, without_doubts
+from tiledsl.check.judge import Judge
+from tiledsl.check.model.reading import read
+from tiledsl.check.proofs import Proofs, Waiver
+from tiledsl.check.races import races
+from tiledsl.errors import Diagnostic
 from tiledsl.ir import ops
-from tiledsl.ir.traversal import walk
 from tiledsl.ir.types import Role
 
 
 def prove(kernel: ops.Kernel) -> Proofs:
-    guards = tuple(op.access.guarded for op in walk(kernel.body) if isinstance(op, MemoryOp))
-    return Proofs((), guards, tuple(a.name for a in kernel.arrays if a.role is Role.OUT))
+    """Checks a kernel for all sizes, scalars, block sizes and array contents."""
+    judge = Judge(read(kernel))
+    sites = judge.model.sites
+    found = list(unmet_requirements(judge))
+
+    guards = tuple(needed_guards(judge, site) for site in sites)
+    found += filter(None, (bounds_finding(judge, s, guards[s.number]) for s in sites))
+
+    if is_deterministic(kernel):
+        found += [*without_doubts(races(judge)), *unordered_effects(judge)]
+    else:
+        found += races(judge)
+
+    gaps = {a.name: list(coverage(judge, a)) for a in kernel.arrays if a.role is Role.OUT}
+    found += (finding for findings in gaps.values() for finding in findings)
+
+    waived = ((site.op.access.unchecked, site.op.at) for site in sites)
+    return Proofs(
+        diagnostics=distinct(replace(finding, kernel=kernel.name) for finding in found),
+        guards=guards,
+        uncovered=tuple(name for name, findings in gaps.items() if findings),
+        waivers=tuple(dict.fromkeys(Waiver(why, at) for why, at in waived if why is not None)),
+    )
+
+
+def distinct(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+    """In source order, and each once, though a loop was unrolled or several dtypes were checked."""
+    first: dict[object, Diagnostic] = {}
+    for d in diagnostics:
+        first.setdefault((d.code, d.severity, d.position, d.message), d)
+
+    def place(diagnostic: Diagnostic) -> list[tuple[int, int]]:
+        chain = diagnostic.position.chain() if diagnostic.position else ()
+        return [(position.line, position.column) for position in chain][::-1]
+
+    return tuple(sorted(first.values(), key=place))

@@ -1,0 +1,218 @@
+"""That each `Out` is written completely, and that no element of it is read before then.
+
+"Some turn of some loop writes this element" is proved by naming the turn.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from tiledsl.check.inverse import invert
+from tiledsl.check.judge import Judge, Witness
+from tiledsl.check.model.intervals import Interval
+from tiledsl.check.model.logic import FALSE, TRUE, both, coincide, conjuncts, either, inside
+from tiledsl.check.model.places import Site
+from tiledsl.check.solver import Answer, Values
+from tiledsl.errors import Diagnostic
+from tiledsl.ir import ops
+from tiledsl.ir.conditions import Compare, Condition, Relation, equal, less
+from tiledsl.ir.expr import ONE, Expr, Sym, as_expr
+from tiledsl.ir.traversal import users
+from tiledsl.ir.types import Array
+
+_ZEROS = "it starts as zeros where the call allocates it"
+_MOST_ROUNDS = 8
+"""How many candidate witnesses are tried, when the guessed turns are not all that write."""
+
+
+@dataclass(frozen=True)
+class _Writer:
+    """A write whose loop counters and coordinates, the keys of `counts`, are free to choose."""
+
+    counts: dict[Sym, Expr | None]
+    index: tuple[Expr, ...]
+    facts: tuple[Condition, ...]
+
+
+@dataclass(frozen=True)
+class _Need:
+    """An element that must have been written, whenever `facts` hold."""
+
+    element: tuple[Expr, ...]
+    facts: tuple[Condition, ...]
+    variables: tuple[Sym, ...]
+
+
+def coverage(judge: Judge, array: Array) -> Iterator[Diagnostic]:
+    """Nothing exactly if the array's first contents are proved not to matter."""
+    model = judge.model
+    sites = [site for site in model.sites if site.array.name == array.name]
+    extents = model.extents[array.name]
+    element = tuple(judge.vocabulary.variable(Interval(0, ops.DIM_LIMIT)) for _ in extents)
+    facts = model.root.facts + conjuncts(inside(element, extents))
+    if any(judge.vocabulary.wraps(site.place.facts + site.index) for site in sites):
+        # An array that is written does not overlap itself, so its elements can be counted.
+        facts += (less(math.prod(extents, start=ONE), 1 << 63),)
+    writers = [_writer(judge, site, 0) for site in sites if site.writes]
+    verdict = _settle(judge, _Need(element, facts, element), writers, ())
+    if verdict is not True:
+        yield _unwritten(judge, array, element, verdict or None)
+    stores = [site for site in sites if site.writes and not _needs_old_value(judge, site)]
+    for site in sites:
+        if _needs_old_value(judge, site) and (finding := _read_back(judge, site, stores)):
+            yield finding
+
+
+def _needs_old_value(judge: Judge, site: Site) -> bool:
+    if isinstance(site.op, ops.Atomic) and site.op.kind is ops.AtomicKind.EXCHANGE:
+        return site.op.result in users(judge.model.kernel.body)
+    return site.reads
+
+
+def _read_back(judge: Judge, read: Site, stores: list[Site]) -> Diagnostic | None:
+    facts = read.place.facts + conjuncts(inside(read.index, read.extents))
+    earlier = (store for store in reversed(stores) if store.number < read.number)
+    if any(s.index == read.index and set(s.place.facts) <= set(facts) for s in earlier):
+        return None
+    writers = [writer for store in reversed(stores) for writer in _before(judge, store, read)]
+    rivals = [_beside(judge, s, read) for s in stores if read.place.launch is s.place.launch]
+    verdict = _settle(judge, _Need(read.index, facts, read.variables()), writers, rivals)
+    return None if verdict is True else _read_early(read, verdict or None)
+
+
+def _writer(judge: Judge, site: Site, depth: int, order: Condition = TRUE) -> _Writer:
+    """The write on any turn of the loops from `depth` on for which `order` holds."""
+    vocabulary = judge.vocabulary
+    twins = {variable: vocabulary.twin(variable) for variable in site.variables(depth)}
+    counts = {level.counter: level.count for level in site.place.levels[depth:]} | site.coordinates
+    return _Writer(
+        {
+            twins[v]: count and vocabulary.substitute([count], twins)[0]
+            for v, count in counts.items()
+        },
+        vocabulary.substitute(site.index, twins),
+        conjuncts(*vocabulary.substitute(site.place.facts, twins), order),
+    )
+
+
+def _before(judge: Judge, store: Site, read: Site) -> Iterator[_Writer]:
+    """The turns of `store` that are over when `read` happens."""
+    common = [level for level in store.place.levels if level in read.place.levels]
+    if store.number < read.number:
+        yield _writer(judge, store, len(common))
+    for depth, level in enumerate(common):
+        if not level.parallel:
+            then, now = judge.vocabulary.twin(level.counter), level.counter
+            yield _writer(
+                judge, store, depth, less(now, then) if level.reverse else less(then, now)
+            )
+
+
+def _beside(judge: Judge, store: Site, read: Site) -> _Writer:
+    """`store` in the other programs of the grid that `read` is in."""
+    counters = (level.counter for level in store.place.levels if level.parallel)
+    other = either(*(equal(c, judge.vocabulary.twin(c)).negated() for c in counters))
+    return _writer(judge, store, read.place.depth_of(read.place.launch), other)
+
+
+def _settle(
+    judge: Judge, need: _Need, writers: Sequence[_Writer], rivals: Sequence[_Writer]
+) -> bool | Witness:
+    """True if `writers` are proved to meet the need, else a witness that not even `rivals` do."""
+    misses: list[Condition] = []
+    for last in (False, True):
+        for writer in writers:
+            miss = _miss(judge, need, writer, _guess(judge, need, writer, last))
+            if miss == FALSE:
+                return True
+            misses += [] if miss in misses else [miss]
+        if judge.excludes([*misses, *need.facts], judge.promises):
+            return True
+    return _refute(judge, need, writers, rivals, misses)
+
+
+def _guess(judge: Judge, need: _Need, writer: _Writer, last: bool) -> dict[Sym, Expr]:
+    aims = [term - wanted for term, wanted in zip(writer.index, need.element, strict=True)]
+    equalities = (f for f in writer.facts if isinstance(f, Compare) and f.relation is Relation.EQ)
+    stages = [aims] if last else [aims, [fact.left - fact.right for fact in equalities]]
+    return invert(judge.vocabulary, writer.counts, stages, last)
+
+
+def _miss(judge: Judge, need: _Need, writer: _Writer, turn: Mapping[Sym, Expr]) -> Condition:
+    """When the writer, on this turn, does not write the element."""
+    hit = [*writer.facts, coincide(writer.index, need.element)]
+    parts = conjuncts(*judge.vocabulary.substitute(hit, turn))
+    failures = (part.negated() for part in parts if part not in need.facts)
+    return either(*(f for f in failures if not judge.excludes([f, *need.facts], {}, quick=True)))
+
+
+def _refute(
+    judge: Judge,
+    need: _Need,
+    writers: Sequence[_Writer],
+    rivals: Sequence[_Writer],
+    misses: list[Condition],
+) -> bool | Witness:
+    # Where the contents steer a write, sizes for which it cannot run at all are the caller's
+    # business: with no segments, no offsets could cover the rows.
+    steered = [w for w in writers if judge.vocabulary.unknowns(w.facts + w.index)]
+    runs = [either(*(both(*writer.facts) for writer in steered))] if steered else []
+    elsewhere = [_miss(judge, need, r, _guess(judge, need, r, False)) for r in rivals]
+    for _ in range(_MOST_ROUNDS):
+        witness = judge.witness([*misses, *elsewhere, *need.facts], need.variables, runs)
+        if witness is None:
+            break
+        variables = (*(item.variable for item in judge.model.inputs), *need.variables)
+        fixed = {variable: as_expr(witness[variable]) for variable in variables}
+        for writer in (*writers, *rivals):
+            hit = judge.vocabulary.substitute(
+                [coincide(writer.index, need.element), *writer.facts], fixed
+            )
+            found = judge.example(hit, judge.promises)
+            if isinstance(found, Values):
+                turn = {variable: as_expr(found[variable]) for variable in writer.counts}
+                (misses if writer in writers else elsewhere).append(
+                    _miss(judge, need, writer, turn)
+                )
+                break
+            if found is Answer.UNDECIDED:
+                return False
+        else:
+            return witness
+    return judge.excludes([*misses, *need.facts], judge.promises)
+
+
+def _unwritten(
+    judge: Judge, array: Array, element: Sequence[Expr], witness: Witness | None
+) -> Diagnostic:
+    at = judge.model.kernel.at
+    if witness is None:
+        message = f"{array.name} is not proved to be written completely"
+        return Diagnostic("coverage", message, at, "note", detail=_ZEROS)
+    missed = witness.element(array.name, element)
+    return Diagnostic(
+        "coverage",
+        f"{missed} is never written",
+        at,
+        witness=witness.fields(array_element=missed),
+        detail=witness.sentence("", blocks=True),
+        help=f"write all of {array.name}, or declare it InOut if the rest is to stay as it is",
+    )
+
+
+def _read_early(read: Site, witness: Witness | None) -> Diagnostic:
+    name = read.array.name
+    if witness is None:
+        message = f"this element of {name} is not proved to have been written before"
+        return Diagnostic("coverage", message, read.op.at, "note", detail=_ZEROS)
+    element, turns = witness.element(name, read.index), witness.turns(read.place.levels)
+    return Diagnostic(
+        "coverage",
+        f"{element} is read before it is written",
+        read.op.at,
+        witness=witness.fields(array_element=element, loop_variables=turns),
+        detail=witness.sentence(turns and f"at {turns}"),
+        help=f"an Out has no first value: store to {name} before this, or declare it InOut",
+    )

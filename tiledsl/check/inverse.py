@@ -1,0 +1,160 @@
+"""Guesses which turn of which loop writes a given element.
+
+    y[8 * i + j] is y[x]   ->   i = x // 8, j = x % 8
+
+A guess is only ever tried, never trusted, so nothing here bears on soundness.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping
+
+from tiledsl.check.model.intervals import Interval
+from tiledsl.check.model.vocabulary import Named, Vocabulary, Wrapped
+from tiledsl.ir.expr import ONE, ZERO, Apply, Atom, Expr, Operator, Sym, as_expr
+
+
+def invert(
+    vocabulary: Vocabulary,
+    counts: Mapping[Sym, Expr | None],
+    stages: Iterable[Iterable[Expr]],
+    last: bool,
+) -> dict[Sym, Expr]:
+    """Values for the variables of `counts` that may make each expression of `stages` 0.
+
+    Each variable runs from 0 to below its count. One that is left free takes its first value, or
+    its `last`.
+    """
+    inversion = _Inversion(vocabulary, counts)
+    for stage in stages:
+        inversion.solve(stage)
+    for variable, count in counts.items():
+        if variable not in inversion.values:
+            inversion.assign(variable, count - 1 if last and count else ZERO)
+    return {variable: inversion.values[variable] for variable in counts}
+
+
+class _Inversion:
+    def __init__(self, vocabulary: Vocabulary, counts: Mapping[Sym, Expr | None]) -> None:
+        self._vocabulary = vocabulary
+        self._counts = dict(counts)
+        self._divisions: dict[tuple[Expr, Expr], tuple[Sym, Sym]] = {}
+        self._pending: list[Expr] = []
+        self.values: dict[Sym, Expr] = {v: ZERO for v, count in counts.items() if count == ONE}
+
+    def assign(self, variable: Sym, value: Expr) -> None:
+        substitute = self._vocabulary.substitute
+        (value,) = substitute([value], self.values)
+        value = ZERO if variable in self._vocabulary.reach([value]) else value
+        earlier = substitute(self.values.values(), {variable: value})
+        self.values = {**dict(zip(self.values, earlier, strict=True)), variable: value}
+
+    def solve(self, equations: Iterable[Expr]) -> None:
+        equations = list(equations)
+        # Short divisors come first, since longer ones may be taken through them.
+        for atom in sorted((a for e in equations for a in e.atoms()), key=lambda a: len(str(a))):
+            self._opened_atom(atom)
+        self._pending[:0] = map(self._opened, equations)
+        while self._pending:
+            self._pending = list(self._vocabulary.substitute(self._pending, self.values))
+            equation = min(self._pending, key=lambda e: len(self._slopes(e)))
+            self._pending.remove(equation)
+            self._read_digits(equation)
+
+    def _free(self, expr: Expr) -> bool:
+        return any(
+            s in self._counts and s not in self.values for s in self._vocabulary.reach([expr])
+        )
+
+    def _opened(self, expr: Expr) -> Expr:
+        """`expr` with the free variables laid bare, and a new one for each `//` and `%` of them."""
+        terms = (
+            math.prod(map(self._opened_atom, atoms), start=as_expr(n)) for atoms, n in expr.terms
+        )
+        return sum(terms, ZERO)
+
+    def _opened_atom(self, atom: Atom) -> Expr:
+        match self._vocabulary.meanings.get(atom) if isinstance(atom, Sym) else atom:
+            case Named(Apply(Operator.MIN)):
+                pass  # A span's length, which cancels against the count of its positions.
+            case Named(expr) | Wrapped(expr, _) if self._free(expr):
+                return self._opened(expr)
+            case Apply(Operator.MIN | Operator.MAX, left, right) if self._free(atom):
+                return self._opened(left if self._free(left) else right)
+            case Apply(operator, left, right) if self._free(left) and not self._free(right):
+                return self._divided(self._opened(left), right)[operator is Operator.MOD]
+        return atom
+
+    def _divided(self, dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
+        if isinstance(divisor, Sym) and isinstance(
+            meaning := self._vocabulary.meanings.get(divisor), Wrapped
+        ):
+            divisor = meaning.expr
+        for (left, right), (quotient, remainder) in list(self._divisions.items()):
+            if left == dividend and (ratio := _ratio(divisor, right)):
+                outer, inner = (quotient, ZERO) if ratio == ONE else self._divided(quotient, ratio)
+                return outer, inner * right + remainder
+        quotient, remainder = (self._vocabulary.variable(Interval(0, 0)) for _ in range(2))
+        self._counts.update({quotient: None, remainder: divisor})
+        self._divisions[dividend, divisor] = quotient, remainder
+        self._pending.append(dividend - quotient * divisor - remainder)
+        return quotient, remainder
+
+    def _slopes(self, equation: Expr) -> dict[Sym, Expr]:
+        """The free variables in which `equation` is linear, from the least stride up."""
+        present = (v for v in self._counts if v not in self.values and v in equation.variables)
+        parts = ((v, equation.split(v)) for v in present)
+        slopes = [(v, part[0]) for v, part in parts if part and not self._free(part[0])]
+        return dict(sorted(slopes, key=lambda item: _magnitude(item[1])))
+
+    def _read_digits(self, equation: Expr) -> None:
+        """Takes the free variables for the digits of one number."""
+        slopes = self._slopes(equation)
+        if not slopes:
+            return
+        signs = [_sign(slope) for v, slope in slopes.items() if self._counts[v]] or [1]
+        sign = signs[-1]
+        number = (sum((v * slope for v, slope in slopes.items()), ZERO) - equation) * sign
+        tops: dict[Sym, Expr] = {}
+        for variable, slope in slopes.items():
+            if _sign(slope) != sign:
+                count = self._counts[variable]
+                tops[variable] = (
+                    self._vocabulary.substitute([count - 1], self.values)[0] if count else ZERO
+                )
+                number -= slope * sign * tops[variable]
+        digits = _digits(number, [slope * _sign(slope) for slope in slopes.values()])
+        for variable, digit in zip(slopes, digits, strict=True):
+            self.assign(variable, tops[variable] - digit if variable in tops else digit)
+
+
+def _magnitude(stride: Expr) -> tuple[int, int]:
+    return max((len(atoms), abs(factor)) for atoms, factor in stride.terms)
+
+
+def _sign(stride: Expr) -> int:
+    return 1 if max(stride.terms, key=lambda term: len(term[0]))[1] > 0 else -1
+
+
+def _ratio(multiple: Expr, unit: Expr) -> Expr | None:
+    """`multiple / unit`, if that is one product."""
+    (atoms, factor), rest = unit.terms[0], ZERO
+    for top, scale in multiple.terms if len(unit.terms) == 1 else multiple.terms[:1]:
+        others = list(top)
+        for atom in atoms:
+            if atom in others:
+                others.remove(atom)
+        rest += math.prod(others, start=as_expr(scale // factor))
+    return rest if rest != ZERO and rest * unit == multiple else None
+
+
+def _digits(number: Expr, strides: list[Expr]) -> list[Expr]:
+    """Dividing by one radix at a time keeps the products short, so that is preferred."""
+    if len(strides) == 1:
+        return [number // strides[0]]
+    ratios = [_ratio(stride, strides[1]) for stride in strides[1:]]
+    if (radix := _ratio(strides[1], strides[0])) and all(ratios):
+        number //= strides[0]
+        return [number % radix, *_digits(number // radix, [r for r in ratios if r])]
+    return [*_digits(number % strides[-1], strides[:-1]), number // strides[-1]]

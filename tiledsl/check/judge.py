@@ -1,0 +1,128 @@
+"""Gives a verdict on a fault, and finds its smallest witness."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+from tiledsl.check.model.logic import within
+from tiledsl.check.model.places import Level
+from tiledsl.check.model.reading import Model
+from tiledsl.check.model.vocabulary import Promises
+from tiledsl.check.solver import Answer, Solver, Values
+from tiledsl.ir.conditions import Condition, equal
+from tiledsl.ir.expr import Expr, Sym
+
+_CAPS = (4, 64, 4096, 1 << 24)
+"""All values are first brought under one of these, so that none shrinks at another's cost."""
+
+
+@dataclass(frozen=True)
+class Witness:
+    """A value for each variable."""
+
+    model: Model
+    values: Values
+
+    def __getitem__(self, term: Expr) -> int:
+        return term.evaluate(self.model.vocabulary.evaluate([term], self.values))
+
+    def confirms(self, facts: Sequence[Condition]) -> bool:
+        values = self.model.vocabulary.evaluate(facts, self.values)
+        return all(fact.evaluate(values) for fact in facts)
+
+    def element(self, array: str, index: Iterable[Expr]) -> str:
+        return f"{array}[{', '.join(str(self[term]) for term in index) or '()'}]"
+
+    def turns(self, levels: Iterable[Level]) -> str:
+        """Loop variables, as in `b=0, k=64:65`."""
+        texts = []
+        for level in levels:
+            start = self[level.value]
+            stop = "" if level.length is None else f":{start + self[level.length]}"
+            texts += [f"{level.name}={start}{stop}"] if level.name else []
+        return ", ".join(texts)
+
+    def fields(self, **texts: str) -> dict[str, int | str]:
+        """The witness as a diagnostic holds it.
+
+        A block size's key is like `m.size`. The keys of `texts` get a space for their underscore,
+        so that no name of the user's can be one of them.
+        """
+        sizes = {i.name + ".size" * i.is_block: self[i.term] for i in self.model.inputs}
+        return {**sizes, **{key.replace("_", " "): text for key, text in texts.items() if text}}
+
+    def sentence(self, rest: str, blocks: bool = False) -> str | None:
+        """With `blocks`, it gives the block sizes too, which a span in `rest` would show."""
+        inputs = (i for i in self.model.inputs if not i.is_block or (blocks and self[i.term] > 1))
+        sizes = ", ".join(f"{'blocks of ' * i.is_block}{i.name}={self[i.term]}" for i in inputs)
+        return ": ".join(part for part in (sizes and f"with {sizes}", rest) if part) or None
+
+
+class Judge:
+    """A fault is a list of facts that together would be an error."""
+
+    def __init__(self, model: Model) -> None:
+        self.model = model
+        self.vocabulary = model.vocabulary
+        self.promises = {a: a.refinement for a in model.kernel.arrays if a.refinement}
+        self._solver = Solver()
+
+    def example(
+        self, fault: Iterable[Condition], promises: Promises, quick: bool = False
+    ) -> Values | Answer:
+        return self._solver.decide(self.vocabulary.complete(fault, promises), quick)
+
+    def excludes(self, fault: Iterable[Condition], promises: Promises, quick: bool = False) -> bool:
+        """Whether the fault is proved impossible. With `quick`, Z3 is not asked."""
+        return self.example(fault, promises, quick) is Answer.IMPOSSIBLE
+
+    def witness(
+        self,
+        fault: Iterable[Condition],
+        variables: Iterable[Sym],
+        possible: Iterable[Condition] = (),
+    ) -> Witness | None:
+        """The smallest inputs, then `variables`, that show the fault whatever the arrays hold.
+
+        `possible` need hold only for some contents.
+        """
+        certain = list(map(self.vocabulary.certain, fault))
+        found = self._smallest([*certain, *possible], variables)
+        return found if found and found.confirms(certain) else None
+
+    def _smallest(self, facts: Sequence[Condition], variables: Iterable[Sym]) -> Witness | None:
+        facts = self.vocabulary.complete(facts, promises={})
+        best = self._solver.decide(facts)
+        if not isinstance(best, Values):
+            return None
+        values = best
+
+        def narrowed(*more: Condition) -> bool:
+            nonlocal values
+            if not all(fact.evaluate(values) for fact in more):
+                if not isinstance(found := self._solver.decide([*more, *facts]), Values):
+                    return False
+                values = found
+            return True
+
+        order = [*(item.variable for item in self.model.inputs), *variables]
+        for cap in _CAPS:
+            if narrowed(*(caps := [within(variable, -cap, cap + 1) for variable in order])):
+                facts += caps
+                break
+        for variable in order:
+            least = 0
+            while least < abs(values[variable]):
+                reach = (least + abs(values[variable])) // 2
+                if not narrowed(within(variable, -reach, reach + 1)):
+                    least = reach + 1
+            narrowed(equal(variable, abs(values[variable])))
+            facts.append(equal(variable, values[variable]))
+        return Witness(self.model, values)
+
+    def doubt(self, fault: Iterable[Condition]) -> str:
+        """Why a fault has neither a proof nor a witness."""
+        if self.vocabulary.unknowns(fault):
+            return "it depends on values that are known only at run time"
+        return "the checker found neither a proof nor a counterexample"

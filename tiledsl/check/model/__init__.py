@@ -1,0 +1,1 @@
+"""A kernel as logic: for each access, where it points and under which conditions it happens."""

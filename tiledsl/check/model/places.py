@@ -1,0 +1,96 @@
+"""Places in a kernel: the loops around an operation, and the facts that hold there."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from tiledsl.check.model.logic import conjuncts
+from tiledsl.check.proofs import MemoryOp
+from tiledsl.ir import ops
+from tiledsl.ir.conditions import Condition
+from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.types import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Level:
+    """A sequential loop, or one axis of a grid."""
+
+    owner: ops.Loop | ops.Grid
+    name: str | None
+    counter: Sym
+    """Counts from 0, in the order of rising position for spans."""
+    count: Expr | None
+    value: Expr
+    """The loop variable, or its span's start."""
+    length: Expr | None = None
+    size: Expr | None = None
+    reverse: bool = False
+
+    @property
+    def parallel(self) -> bool:
+        return isinstance(self.owner, ops.Grid)
+
+    @property
+    def turn(self) -> Expr:
+        """How many iterations of a sequential loop come before this one."""
+        return self.count - 1 - self.counter if self.reverse and self.count else self.counter
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    facts: tuple[Condition, ...] = ()
+    levels: tuple[Level, ...] = ()
+    symbols: dict[Sym, Expr] = field(default_factory=dict)
+    """What each symbol of the IR stands for. Bindings are added as the region is read."""
+
+    @property
+    def counters(self) -> tuple[Sym, ...]:
+        return tuple(level.counter for level in self.levels)
+
+    @property
+    def launch(self) -> ops.Op | None:
+        """The outermost grid around this place."""
+        return next((level.owner for level in self.levels if level.parallel), None)
+
+    def depth_of(self, owner: ops.Op | None) -> int:
+        """How many levels lie outside this loop or grid."""
+        depths = (depth for depth, level in enumerate(self.levels) if level.owner is owner)
+        return next(depths, len(self.levels))
+
+    def given(self, *facts: Condition) -> Place:
+        return replace(self, facts=self.facts + conjuncts(*facts))
+
+    def nested(self, *levels: Level) -> Place:
+        return Place(self.facts, self.levels + levels, dict(self.symbols))
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """One element of a load, store or atomic. It takes part, bounds aside, under `place.facts`."""
+
+    number: int
+    """Counts the accesses in source order."""
+    op: MemoryOp
+    place: Place
+    coordinates: dict[Sym, Expr]
+    """The element's position on each axis of the tile, with that axis's extent."""
+    index: tuple[Expr, ...]
+    extents: tuple[Expr, ...]
+    """The array's."""
+
+    @property
+    def array(self) -> Array:
+        return self.op.access.array
+
+    @property
+    def reads(self) -> bool:
+        return not isinstance(self.op, ops.Store)
+
+    @property
+    def writes(self) -> bool:
+        return not isinstance(self.op, ops.Load)
+
+    def variables(self, depth: int = 0) -> tuple[Sym, ...]:
+        """What tells this element from the others inside the first `depth` levels."""
+        return *self.place.counters[depth:], *self.coordinates

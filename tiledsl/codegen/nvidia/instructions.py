@@ -119,6 +119,22 @@ class LoadMatrix(Instruction):
 
 
 @dataclass(frozen=True, eq=False)
+class Mma(Instruction):
+    """`mma.sync`: `results = a @ b + c` for m16, n8 and 32 bytes of k, by one warp.
+
+    `a` is four registers of 32 bits and `b` two. `c` and `results` are four `f32`, or `i32` for
+    integers. An `f32` operand is read as tf32.
+    """
+
+    results: tuple[Register, ...]
+    a: tuple[Operand, ...]
+    b: tuple[Operand, ...]
+    c: tuple[Operand, ...]
+    a_dtype: DType
+    b_dtype: DType
+
+
+@dataclass(frozen=True, eq=False)
 class SetMaxRegisters(Instruction):
     """`setmaxnreg`, by a whole warpgroup."""
 

@@ -1,0 +1,115 @@
+"""Loads, stores and atomics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from tiledsl.codegen.gpu import lanes
+from tiledsl.codegen.gpu.lanes import Operand, Space
+from tiledsl.ir.dtypes import DType, bool_, unsigned_like
+from tiledsl.ir.ops import AtomicKind
+from tiledsl.ir.primitives import Elements
+from tiledsl.simulator.block import Group
+from tiledsl.simulator.faults import require
+from tiledsl.simulator.memory import WIDEST, Bytes
+from tiledsl.simulator.program import File, Program, Step, decode
+
+
+def _vector(operands: Sequence[Operand]) -> tuple[DType, int]:
+    """The dtype and the total size of what one lane moves."""
+    dtype = operands[0].dtype
+    size = dtype.itemsize * len(operands)
+    require(all(operand.dtype is dtype for operand in operands), "the elements differ in dtype")
+    require(WIDEST % size == 0, f"no access moves {size} bytes")
+    return dtype, size
+
+
+@decode.register
+def _load(op: lanes.Load, program: Program) -> Step:
+    dtype, size = _vector(op.results)
+    address, when = program.address(op.address, op.address.space, size), program.predicate(op.when)
+    results, shared = program.writes(op.results), op.address.space is Space.SHARED
+
+    def step(file: File, group: Group) -> None:
+        active, block = group.active(when), group.block
+        addresses = address(file)[active]
+        data: Bytes = np.zeros((group.width, size), np.uint8)
+        if len(addresses) and shared:
+            data[active] = block.shared.load(group.threads[active], addresses, size)
+        elif len(addresses):
+            buffer, rows = block.grid.memory.find(addresses, size, write=False)
+            if op.read_only:
+                block.grid.memory.note_read_only(buffer.array)
+            data[active] = buffer.bytes.reshape(-1, size).take(rows, axis=0)
+        values = data != 0 if dtype is bool_ else data.view(dtype.numpy)
+        for result, column in zip(results, values.T.copy(), strict=True):
+            file[result] = column
+
+    return step
+
+
+@decode.register
+def _store(op: lanes.Store, program: Program) -> Step:
+    _, size = _vector(op.values)
+    address, when = program.address(op.address, op.address.space, size), program.predicate(op.when)
+    values, shared = program.reads(op.values), op.address.space is Space.SHARED
+
+    def step(file: File, group: Group) -> None:
+        active, block = group.active(when), group.block
+        addresses = address(file)[active]
+        if not len(addresses):
+            return
+        data = np.array([file[value] for value in values]).T[active].copy().view(np.uint8)
+        if shared:
+            block.shared.store(group.threads[active], addresses, data)
+        else:
+            buffer, rows = block.grid.memory.find(addresses, size, write=True)
+            buffer.bytes.reshape(-1, size)[rows] = data
+
+    return step
+
+
+_COMBINE: dict[AtomicKind, Callable[[Elements, Elements], Any]] = {
+    AtomicKind.ADD: np.add,
+    AtomicKind.MAX: np.maximum,
+    AtomicKind.MIN: np.minimum,
+    AtomicKind.AND: np.bitwise_and,
+    AtomicKind.OR: np.bitwise_or,
+    AtomicKind.XOR: np.bitwise_xor,
+    AtomicKind.EXCHANGE: lambda old, new: new,
+    AtomicKind.COMPARE_EXCHANGE: lambda old, new: new,
+}
+
+
+@decode.register
+def _atomic(op: lanes.Atomic, program: Program) -> Step:
+    dtype, combine = op.result.dtype, _COMBINE[op.kind]
+    compares = op.kind is AtomicKind.COMPARE_EXCHANGE
+    require(compares == (op.expected is not None), "only a compare-exchange expects a value")
+    address, when = program.address(op.address, Space.GLOBAL, 1), program.predicate(op.when)
+    value, expected = program.read(op.value, dtype), program.read(op.expected or op.value, dtype)
+    result, bits = program.write(op.result), unsigned_like(dtype).numpy
+
+    def step(file: File, group: Group) -> None:
+        waiting = np.arange(group.width)[group.active(when)]
+        olds = np.zeros(group.width, dtype.numpy)
+        if len(waiting):
+            memory = group.block.grid.memory
+            buffer, rows = memory.find(address(file)[waiting], dtype.itemsize, write=True)
+            elements = buffer.bytes.view(dtype.numpy)
+        # Lanes that meet at an element take turns.
+        while len(waiting):
+            places, first = np.unique(rows, return_index=True)
+            turn = waiting[first]
+            olds[turn] = old = elements[places]
+            new = combine(old, file[value][turn])
+            if compares:
+                new = np.where(old.view(bits) == file[expected][turn].view(bits), new, old)
+            elements[places] = new
+            waiting, rows = np.delete(waiting, first), np.delete(rows, first)
+        file[result] = olds
+
+    return step

@@ -1,0 +1,166 @@
+"""Shared memory, and global memory, which is the host's own."""
+
+from __future__ import annotations
+
+import ctypes
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiledsl.codegen.backend import Placement
+from tiledsl.ir.types import Array, Role
+from tiledsl.simulator.clocks import Clocks, Indices
+from tiledsl.simulator.faults import SimulationError
+from tiledsl.simulator.races import Shadow
+
+Bytes = NDArray[np.uint8]
+WIDEST = 16
+"""The most bytes that one lane moves at once."""
+POISON = 0xFF
+"""A byte that makes a NaN of every common float."""
+
+
+def _check_alignment(addresses: Indices, size: int, space: str) -> None:
+    if np.bitwise_or.reduce(addresses) & (size - 1):
+        address = addresses[(addresses % size).argmax()]
+        raise SimulationError("address", f"{space} address {address} is not aligned to {size}")
+
+
+def _scatter(pieces: Bytes, rows: Indices, data: Bytes) -> bool:
+    """Stores `data`, and says whether all lanes that met in a row agreed."""
+    pieces[rows] = data
+    return pieces.take(rows, axis=0).tobytes() == data.tobytes()
+
+
+class SharedMemory:
+    def __init__(self, length: int, granule: int, clocks: Clocks) -> None:
+        self._length = length
+        # A swizzle moves a piece within its 128 bytes, so whole lines must exist.
+        self.bytes = np.full(-(-length // 128) * 128, POISON, np.uint8)
+        self.shadow = Shadow("shared memory", len(self.bytes), granule, clocks)
+
+    def rows(self, addresses: Indices, size: int) -> Indices:
+        """Numbers the pieces of `size` bytes at `addresses`."""
+        _check_alignment(addresses, size, "shared")
+        low, high = addresses.min(), addresses.max()
+        if low < 0 or high + size > self._length:
+            address = low if low < 0 else high
+            message = f"shared address {address} is outside the block's {self._length} bytes"
+            raise SimulationError("address", message)
+        return addresses // size
+
+    def pieces(self, size: int) -> Bytes:
+        return self.bytes.reshape(-1, size)
+
+    def load(self, threads: Indices, addresses: Indices, size: int) -> Bytes:
+        rows = self.rows(addresses, size)
+        self.shadow.read(threads, rows, size)
+        return self.pieces(size).take(rows, axis=0)
+
+    def store(self, threads: Indices, addresses: Indices, data: Bytes) -> None:
+        size = data.shape[1]
+        rows, pieces = self.rows(addresses, size), self.pieces(size)
+        self.shadow.write(threads, rows, size, (pieces.take(rows, axis=0) != data).any(axis=1))
+        if not _scatter(pieces, rows, data):
+            raise SimulationError("race", "two lanes store different values at one shared address")
+
+
+class Buffer:
+    """The bytes from an array's lowest element to its highest."""
+
+    def __init__(self, array: Array, placement: Placement, address: int) -> None:
+        self.array, self.placement, self.address = array, placement, address
+        itemsize = array.dtype.itemsize
+        self._strides = tuple(stride * itemsize for stride in placement.strides)
+        reaches = [(n - 1) * step for n, step in zip(placement.shape, self._strides, strict=True)]
+        self.low = self.high = address
+        if all(placement.shape):
+            self.low += sum(reach for reach in reaches if reach < 0)
+            self.high += sum(reach for reach in reaches if reach > 0) + itemsize
+        self.origin = self.low - self.low % WIDEST
+        self.length = -(-(self.high - self.origin) // WIDEST) * WIDEST
+
+    @cached_property
+    def bytes(self) -> Bytes:
+        return np.frombuffer((ctypes.c_uint8 * self.length).from_address(self.origin), np.uint8)
+
+    def elements(self, data: NDArray[Any]) -> NDArray[Any]:
+        """The array, laid over `data` in place of its own bytes. The last axis counts bytes."""
+        shape = (*self.placement.shape, self.array.dtype.itemsize)
+        return np.ndarray(shape, data.dtype, data, self.address - self.origin, (*self._strides, 1))
+
+    @cached_property
+    def _owned(self) -> NDArray[np.bool_] | None:
+        """Which bytes belong to an element, or None if there are no gaps."""
+        reach = self.array.dtype.itemsize
+        for step, count in sorted(zip(map(abs, self._strides), self.placement.shape, strict=True)):
+            if count > 1 and step > reach:
+                owned = np.zeros(self.length, np.bool_)
+                self.elements(owned)[...] = True
+                return owned
+            reach += (count - 1) * step
+        return None
+
+    def owns(self, rows: Indices, size: int) -> bool:
+        owned = self._owned
+        return owned is None or bool(owned.reshape(-1, size).take(rows, axis=0).all())
+
+    def distance(self, address: int) -> float:
+        if self.low == self.high:
+            return math.inf
+        return max(self.low - address, address - self.high + 1, 0)
+
+
+class GlobalMemory:
+    """The arrays of one launch. All lanes of an access must stay within one of them."""
+
+    def __init__(self, buffers: Sequence[Buffer]) -> None:
+        self.buffers = {buffer.array.name: buffer for buffer in buffers}
+        self._written: set[str] = set()
+        self._assumed_constant: set[str] = set()
+
+    def find(self, addresses: Indices, size: int, write: bool) -> tuple[Buffer, Indices]:
+        """The array that holds these pieces, and their numbers within its bytes."""
+        _check_alignment(addresses, size, "global")
+        low, high = int(addresses.min()), int(addresses.max()) + size
+        holder = None
+        for buffer in self.buffers.values():
+            if buffer.low <= low and high <= buffer.high:
+                rows = (addresses - buffer.origin) // size
+                if buffer.owns(rows, size):
+                    holder = buffer, rows
+                    if not write or buffer.array.role is not Role.IN:
+                        break
+        if holder is None:
+            raise SimulationError("address", self._describe_stray(low, high))
+        if write:
+            self.note_write(holder[0].array)
+        return holder
+
+    def note_write(self, array: Array) -> None:
+        if array.role is Role.IN:
+            raise SimulationError("address", f"a store to {array.name}, which is only to be read")
+        self._written.add(array.memory)
+        self._check_constant(array)
+
+    def note_read_only(self, array: Array) -> None:
+        self._assumed_constant.add(array.memory)
+        self._check_constant(array)
+
+    def _check_constant(self, array: Array) -> None:
+        if array.memory in self._written and array.memory in self._assumed_constant:
+            raise SimulationError("race", f"{array.name} is loaded as read-only, and is written")
+
+    def _describe_stray(self, low: int, high: int) -> str:
+        if not self.buffers:
+            return f"global address {low} is used by a grid that has no arrays"
+        near = min(self.buffers.values(), key=lambda buffer: buffer.distance(low))
+        return (
+            f"lanes reach bytes {low - near.address} to {high - near.address} from the start of "
+            f"{near.array.name}, not all of them in its elements ({near.array.dtype}, shape "
+            f"{near.placement.shape}, strides {near.placement.strides})"
+        )

@@ -39,6 +39,14 @@ class Launch:
     """How many must fit on one core, which bounds each thread's registers."""
     tensor_maps: tuple[TensorMap, ...] = ()
 
+    @property
+    def symbol(self) -> str:
+        """The function's name in compiled code, where only ASCII is allowed."""
+        plain = (
+            c if c.isascii() and (c.isalnum() or c == "_") else f"_{ord(c):x}" for c in self.name
+        )
+        return "tiledsl_" + "".join(plain)
+
     def blocks(self, lengths: Sequence[int], cores: int) -> int:
         """How many blocks to launch, given `high - low` or `stop - start` of each of the ranges."""
         resident = cores * self.blocks_per_core

@@ -1,0 +1,1 @@
+"""Runs PTX through NVIDIA's driver."""

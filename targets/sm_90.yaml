@@ -6,6 +6,7 @@ description: NVIDIA Hopper, as in the H100 SXM
 extends: sm_89
 llvm:
   cpu: sm_90a
+  features: [+ptx84]
 
 cores: 132
 caches: [256 KiB, 50 MiB]

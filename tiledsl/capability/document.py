@@ -32,8 +32,8 @@ class Node:
 
 def read(data: bytes, file: str) -> Node:
     try:
-        # YAML forbids tabs in indentation, but editors put them there.
-        text = data.decode("utf-8-sig").expandtabs(2)
+        # YAML takes only spaces where editors put tabs, and web pages no-break spaces.
+        text = data.decode("utf-8-sig").expandtabs(2).replace("\N{NO-BREAK SPACE}", " ")
         return _Composer(yaml.parse(text, _Loader), file).document()
     except UnicodeDecodeError as error:
         line, cause = error.object.count(b"\n", 0, error.start) + 1, "save the file as UTF-8"

@@ -14,6 +14,9 @@ from tiledsl.capability.vocabulary import Sort, suggestion
 
 Schema = dict[str, Any]
 
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\ud800-\udfff]")
+"""YAML's escapes can spell these, and they have no place in a message or a file name."""
+
 
 class Form(Protocol):
     def read(self, node: Node, key: str) -> Any: ...
@@ -23,7 +26,8 @@ class Form(Protocol):
 
 def _scalar(node: Node, key: str, expected: str) -> str:
     if not isinstance(node.content, str) or not node.content:
-        found = {str: "nothing", list: "a list", dict: "a mapping"}[type(node.content)]
+        found = "a list" if isinstance(node.content, list) else "a mapping"
+        found = found if node.content else "nothing"
         raise node.error(f"{key} takes {expected}, but has {found}")
     return node.content
 
@@ -38,8 +42,10 @@ class Text:
     pattern: str = r"[\s\S]+"
 
     def read(self, node: Node, key: str) -> str:
+        if node.content == "" and re.fullmatch(self.pattern, ""):
+            return ""
         text = _scalar(node, key, self.expected)
-        if not re.fullmatch(self.pattern, text) or not "".join(text.split()).isprintable():
+        if not re.fullmatch(self.pattern, text) or _CONTROL.search(text):
             raise node.error(f"{key} takes {self.expected}, not {_quoted(text)}")
         return text
 
@@ -91,6 +97,13 @@ class Quantity:
             raise node.error(f"{key} must be from {self.least} to {self.most}, and {text} is not")
         return int(value) if self.whole else float(value)
 
+    def spell(self, value: float) -> str:
+        """In the largest of its units that keeps the number short and exact."""
+        for unit, scale in sorted(self.units.items(), key=lambda item: -item[1]):
+            if value >= scale and float(text := f"{value / scale:.4g}") == value / scale:
+                return f"{text} {unit}"
+        return f"{value:.16g}"
+
     def schema(self) -> Schema:
         kind = "integer" if self.whole else "number"
         number = {"type": kind, "minimum": self.least, "maximum": self.most}
@@ -125,8 +138,7 @@ class Many:
         return tuple(self.form.read(item, key) for item in items)
 
     def schema(self) -> Schema:
-        item = self.form.schema()
-        return {"anyOf": [{"type": "array", "items": item, "maxItems": self.most}, item]}
+        return {"type": "array", "items": self.form.schema(), "maxItems": self.most}
 
 
 @dataclass(frozen=True)

@@ -7,11 +7,11 @@ table is never stale.
 from __future__ import annotations
 
 import functools
+import importlib
 import os
 import re
 from pathlib import Path
 
-import tiledsl.targets
 from tiledsl.capability import host
 from tiledsl.capability.named import DEFINITIONS
 from tiledsl.capability.stored import stored
@@ -23,7 +23,7 @@ from tiledsl.errors import TargetError
 MAX_BYTES = 256 << 10
 MAX_EXTENDS = 16
 
-FOLDER = Path(tiledsl.targets.__file__).resolve().parent
+FOLDER = Path(importlib.import_module("tiledsl.targets").__path__[0]).resolve()
 
 
 def load_target(name: str | os.PathLike[str] | Target) -> Target:
@@ -105,8 +105,9 @@ def _headings_of(files: tuple[tuple[Path, bytes], ...]) -> tuple[Heading, ...]:
 
 
 def _names() -> list[str]:
-    shipped = (name for each in _headings() for name in (each.path.stem, *each.aliases))
-    return [host.NAME, *shipped]
+    headings = _headings()
+    aliases = (alias for each in headings for alias in each.aliases)
+    return [host.NAME, *(each.path.stem for each in headings), *aliases]
 
 
 def _find(name: str, folder: Path) -> Path | None:
@@ -181,7 +182,6 @@ def _target(chain: tuple[Table | Target, ...]) -> Target:
         return table
     base = _target(chain[1:])
     target = table.over(base)
-    table.require_figures(target)
     # The tests vouch for the shipped tables, which spares their users a second process.
     if table.path.parent != FOLDER and (target.llvm, target.backend) != (base.llvm, base.backend):
         from tiledsl.capability.chips import check_machine

@@ -37,6 +37,7 @@ def read_table(data: bytes, path: Path) -> Table:
     values = schema.TABLE.read(root, "a table")
     units, features = _provided(values.get("provides", ()))
     lines = {key: node.line for key, node in nodes.items()}
+    sources = {key: each["source"] for each in values.get("sources", ()) for key in each["figures"]}
     llvm = values.get("llvm", {})
     lines |= {key: node.line for key, (_, node) in llvm.items()}
     return Table(
@@ -52,7 +53,7 @@ def read_table(data: bytes, path: Path) -> Table:
         rate_factor=values.get("rate_factor", 1.0),
         matrix_units=tuple(units),
         features=tuple(features),
-        sources=_sources(values),
+        sources=sources | {str(fact): source for fact, source in features.items() if source},
         lines=lines,
     )
 
@@ -78,14 +79,6 @@ def _settings(values: Values) -> Values:
     return settings
 
 
-def _sources(values: Values) -> dict[str, str]:
-    sources = {key: each["source"] for each in values.get("sources", ()) for key in each["figures"]}
-    for entry, _ in values.get("provides", ()):
-        if "source" in entry and "rate" not in entry:
-            sources[entry["capability"][0]] = entry["source"]
-    return sources
-
-
 def _parse(text: str, node: Node) -> Expression:
     # Most CPUs' tables state no capability, and then need not wait for lark.
     from tiledsl.capability.parser import parse
@@ -105,9 +98,10 @@ def _removal(text: str, node: Node) -> Expression:
     return expression
 
 
-def _provided(entries: tuple[tuple[Values, Node], ...]) -> tuple[list[MatrixUnit], list[Fact]]:
+def _provided(entries: tuple[tuple[Values, Node], ...]) -> tuple[list[MatrixUnit], dict[Fact, str]]:
+    """The matrix units, and the other facts with their sources."""
     units: list[MatrixUnit] = []
-    features: list[Fact] = []
+    features: dict[Fact, str] = {}
     count = 0
     for entry, node in entries:
         facts = _instances(*entry["capability"])
@@ -119,7 +113,7 @@ def _provided(entries: tuple[tuple[Values, Node], ...]) -> tuple[list[MatrixUnit
         elif extra := [key for key in entry if key not in ("capability", "instruction", "source")]:
             raise node.error(f"only a MatMul has the key {extra[0]}")
         else:
-            features += facts
+            features |= dict.fromkeys(facts, str(entry.get("source", "")))
     return units, features
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+from typing import Any
 
 from tiledsl.capability.forms import (
     Choice,
@@ -32,6 +33,7 @@ _SPEED = Quantity(
     {"B/s": 1, "MB/s": 10**6, "GB/s": 10**9, "TB/s": 10**12, "GiB/s": 1 << 30, "TiB/s": 1 << 40},
     whole=False,
 )
+_PROSE = Text(pattern=r"[\s\S]*")
 _NAME = Text("a name of up to 64 characters", r"[^/\\\n]{1,64}")
 _LLVM_WORD = Text("a name that LLVM knows", r"[A-Za-z0-9_.-]{1,64}")
 _STORED_DTYPE = Sort(
@@ -88,7 +90,7 @@ ENTRY = Record(
             "fast, if the accumulator keeps fewer bits than its dtype.",
         ),
         **{name: _operand(name) for name in AXES},
-        "source": (Text(), "Where this entry comes from."),
+        "source": (_PROSE, "Where this entry comes from."),
     },
     required=("capability",),
 )
@@ -120,7 +122,7 @@ TABLE = Record(
         "format": (COUNT, f"The version of this format. {FORMAT}, if left out."),
         "name": (_NAME, "What diagnostics call this target."),
         "aliases": (Many(_NAME), "Other names of a shipped table."),
-        "description": (Text(), "Which product the figures describe."),
+        "description": (_PROSE, "Which product the figures describe."),
         "extends": (Text(), "The name of a table, or its path from this file's folder."),
         "backend": (
             Choice(Sort.of("backend", ("nvidia", "amd", "cpu", "none"), null="none")),
@@ -135,6 +137,13 @@ TABLE = Record(
     },
     required=("name",),
 )
+
+
+def spelled(key: str, value: Any) -> str:
+    """One of `FIGURES`, as a table would write it."""
+    form, _ = FIGURES[key]
+    item, values = (form.form, value) if isinstance(form, Many) else (form, (value,))
+    return ", ".join(map(item.spell if isinstance(item, Quantity) else str, values))
 
 
 def json_schema() -> Schema:

@@ -23,7 +23,7 @@ _GPU = (
     "threads_per_block",
     "threads_per_core",
 )
-_NEEDED: dict[str | None, tuple[str, ...]] = {
+_NEEDED = {
     "cpu": (*_COMMON, "vector_registers"),
     "nvidia": _GPU,
     "amd": _GPU,
@@ -71,7 +71,7 @@ class Table:
         units = [dataclasses.replace(unit, rate=unit.rate * self.rate_factor) for unit in units]
         features = (fact for fact in base.features if survives((fact,)))
         sources = {key: source for key, source in base.sources if key not in self.settings}
-        return dataclasses.replace(
+        target = dataclasses.replace(
             base,
             name=self.name,
             aliases=self.aliases,
@@ -82,6 +82,13 @@ class Table:
             sources=tuple({**sources, **self.sources}.items()),
             **self.settings,
         )
+        self._check_figures(target)
+        # A block never has more than its core, so changing one limit may move the other.
+        if "shared_memory" in self.settings:
+            per_core = max(target.shared_memory_per_core, target.shared_memory)
+            return dataclasses.replace(target, shared_memory_per_core=per_core)
+        per_block = min(target.shared_memory, target.shared_memory_per_core)
+        return dataclasses.replace(target, shared_memory=per_block)
 
     def _machine(self, base: Machine) -> Machine:
         flags = (*base.features.split(","), *self.llvm.get("features", "").split(","))
@@ -90,10 +97,23 @@ class Table:
             self.llvm.get("triple", base.triple), self.llvm.get("cpu", base.cpu), features
         )
 
-    def require_figures(self, target: Target) -> None:
-        """Refuses a target that leaves out a figure which its backend reads."""
+    def _check_figures(self, target: Target) -> None:
+        """Refuses a target whose figures its backend could not work with."""
+        if target.backend is None:
+            return
         figures = {"llvm.triple": target.llvm.triple, "llvm.cpu": target.llvm.cpu}
-        figures |= {key: getattr(target, key) for key in _NEEDED.get(target.backend, ())}
-        if target.backend and (missing := [key for key, value in figures.items() if not value]):
+        figures |= {key: getattr(target, key) for key in _NEEDED[target.backend]}
+        if missing := [key for key, value in figures.items() if not value]:
             cause = f"a table for the {target.backend} backend needs {', '.join(missing)}"
             raise self.error("backend", cause)
+        for key, least in (("warp_size", 1), ("vector_bits", 64)):
+            if (value := getattr(target, key)).bit_count() != 1 or value < least:
+                raise self.error(key, f"{key} must be a power of two, from {least} on")
+        for unit in target.matrix_units:
+            for fragment in filter(None, (unit.a_fragment, unit.b_fragment, unit.acc_fragment)):
+                if (threads := fragment.threads.threads) % target.warp_size:
+                    raise self.error(
+                        "provides" if unit in self.matrix_units else "warp_size",
+                        f"a layout of {unit.facts(unit.ns[0])[0]} has {threads} threads, "
+                        f"which do not fill warps of {target.warp_size}",
+                    )

@@ -142,7 +142,7 @@ class Target:
     aliases: tuple[str, ...] = field(default=(), compare=False)
     description: str = field(default="", compare=False)
     sources: tuple[tuple[str, str], ...] = field(default=(), compare=False)
-    """Each figure and each clause but `MatMul`, with where it comes from."""
+    """Each figure and each of `features`, with where it comes from."""
     path: Path | None = field(default=None, compare=False)
 
     @functools.cached_property

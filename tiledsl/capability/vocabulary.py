@@ -40,9 +40,10 @@ def fold(name: str) -> str:
 def suggestion(word: str, choices: Iterable[str]) -> str:
     """The end of a message about an unknown word."""
     by_folded = {fold(choice): choice for choice in choices}
-    if close := difflib.get_close_matches(fold(word)[:64], by_folded, n=1, cutoff=0.7):
+    if close := difflib.get_close_matches(fold(word)[:64], by_folded, n=1, cutoff=0.66):
         return f"did you mean {by_folded[close[0]]}?"
-    return f"expected one of {', '.join(by_folded.values())}"
+    listed = list(by_folded.values())
+    return f"expected one of {', '.join(listed[:40])}{', ...' if listed[40:] else ''}"
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,33 @@
+import functools
 import os
 
 import pytest
+
+from tiledsl.errors import DeviceError
+from tiledsl.runtime.cuda import driver
+
+BACKENDS = {
+    "numpy": lambda kernel: kernel.on("numpy"),
+    "cpu": lambda kernel: kernel.on("cpu"),
+    "simulated": lambda kernel: kernel.on("sm_90", simulate=True),
+    "gpu": lambda kernel: kernel.on("sm_90"),
+}
+ON_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
+COMPILED = []
+
+
+@functools.cache
+def why_no_gpu():
+    try:
+        capability = driver.current_device().capability
+    except DeviceError as error:
+        return str(error)
+    return None if capability == (9, 0) else "this GPU is not a Hopper"
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and (reason := why_no_gpu()):
+        pytest.skip(reason)
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -10,3 +37,15 @@ def cache_folder(tmp_path_factory):
         if not os.environ.get("TILEDSL_CACHE_DIR"):
             patch.setenv("TILEDSL_CACHE_DIR", str(tmp_path_factory.mktemp("cache")))
         yield
+
+
+@pytest.fixture(scope="session", params=["numpy", *COMPILED])
+def backend(request):
+    """`backend(kernel)` takes NumPy arrays, and runs in each of the ways that a kernel can."""
+    return BACKENDS[request.param]
+
+
+@pytest.fixture(scope="session", params=COMPILED)
+def compiled(request):
+    """As `backend`, without the reference mode."""
+    return BACKENDS[request.param]

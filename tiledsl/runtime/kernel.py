@@ -3,18 +3,142 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Iterable
-from typing import overload
+import operator
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, overload
 
+from tiledsl import check
+from tiledsl.capability import Target, load_target
+from tiledsl.errors import ArgumentError, TargetError
 from tiledsl.frontend import Definition
+from tiledsl.runtime import staging
+from tiledsl.runtime.arguments import Call, bind, by_name
+from tiledsl.runtime.backends import backend_for
+from tiledsl.runtime.calls import Planner, Specializations, interpret, problem_of
+from tiledsl.runtime.memo import Memo
+from tiledsl.runtime.processors import Gpu, choose_processor, host_target
+from tiledsl.runtime.promises import is_checked
+from tiledsl.runtime.scalars import describe
 
 Function = Callable[..., object]
+TargetName = str | os.PathLike[str] | Target
+
+REFERENCE = "numpy"
+MOST_VARIANTS = 256
+
+
+@dataclass(frozen=True)
+class Compilation:
+    """A kernel at each stage, for one target and one set of arguments."""
+
+    ir: str
+    llvm: str = field(repr=False)
+    asm: str = field(repr=False)
+    binary: bytes = field(repr=False)
+
+
+@dataclass(frozen=True)
+class _Options:
+    target: Target | None = None
+    """None follows the arrays."""
+    simulate: bool = False
+    reference: bool = False
+    pins: tuple[tuple[str, int], ...] = ()
 
 
 class Kernel:
-    def __init__(self, definition: Definition) -> None:
-        self.definition = definition
-        functools.update_wrapper(self, definition.fn)  # type: ignore[arg-type]
+    """Call it on arrays. It allocates each `Out` that is left out, and returns all of them."""
+
+    def __init__(
+        self,
+        specializations: Specializations,
+        options: _Options,
+        variants: Memo[_Options, Kernel],
+    ) -> None:
+        self.definition = specializations.definition
+        self._specializations, self._options, self._variants = specializations, options, variants
+        self._pins = dict(options.pins)
+        self._planner = Planner(specializations, self._pins)
+        functools.update_wrapper(self, self.definition.fn, updated=())
+
+    def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        try:
+            arguments = by_name(self.definition.signature, args, kwargs)
+            call = bind(self.definition.signature, arguments)
+            arrays = arguments | self._run(call, arguments)
+        except ArgumentError as error:
+            raise self._named(error) from error.__cause__
+        results = tuple(arrays[name] for name in call.results)
+        return results[0] if len(results) == 1 else results or None
+
+    def on(self, target: TargetName, simulate: bool = False) -> Kernel:
+        """This kernel for a named target, or run as Python for `"numpy"`.
+
+        With `simulate`, the code for a GPU runs on this CPU.
+        """
+        if isinstance(target, str) and target.lower() == REFERENCE:
+            if simulate:
+                raise TargetError(f'only a GPU can be simulated, not "{target}"')
+            return self._variant(_Options(reference=True, pins=self._options.pins))
+        loaded = load_target(target)
+        if simulate and loaded.backend == "cpu":
+            raise TargetError(f"only a GPU can be simulated, not {loaded}")
+        return self._variant(_Options(loaded, simulate, pins=self._options.pins))
+
+    def schedule(self, /, **pins: int) -> Kernel:
+        """This kernel with choices pinned: block sizes by loop variable, `stages`, `warps`."""
+        merged = dict(self._pins)
+        for name, size in pins.items():
+            if isinstance(size, bool) or not hasattr(size, "__index__"):
+                error = ArgumentError(f"`{name}` must be an integer, but is {describe(size)}")
+                raise self._named(error)
+            merged[name] = operator.index(size)
+        return self._variant(replace(self._options, pins=tuple(sorted(merged.items()))))
+
+    def check(self, target: TargetName | None = None) -> check.Report:
+        """Checks it for all sizes, with constants at their defaults. It needs no device."""
+        loaded = load_target(target) if target else self._options.target or host_target()
+        return check.report(self.definition, loaded, backend_for(loaded), self._pins)
+
+    def compile(self, target: TargetName, /, *args: Any, **kwargs: Any) -> Compilation:
+        """Compiles it for arrays like these, wherever they are. It needs no device."""
+        signature = self.definition.signature
+        try:
+            call = bind(signature, by_name(signature, args, kwargs))
+            special = self._specializations.get(call.binding, load_target(target), is_checked())
+            code = special.compile(special.plan(problem_of(call, special), self._pins))
+        except ArgumentError as error:
+            raise self._named(error) from error.__cause__
+        return Compilation(special.text, code.llvm, code.asm, code.binary)
+
+    def __repr__(self) -> str:
+        options = self._options
+        place = REFERENCE if options.reference else options.target
+        where = f" on {'simulated ' * options.simulate}{place}" if place else ""
+        pins = "".join(f" {name}={size}" for name, size in options.pins)
+        return f"<kernel {self.definition.name}{where}{pins}>"
+
+    def _run(self, call: Call, arguments: Mapping[str, object]) -> dict[str, Any]:
+        options = self._options
+        if options.reference:
+            return interpret(self.definition, call, self._pins)
+        processor = choose_processor(call, options.target, options.simulate)
+        if isinstance(processor, Gpu) and call.library.device is None:
+            with processor.scope():
+                staged = staging.Staged(call, processor.device)
+                moved = bind(self.definition.signature, {**arguments, **staged.arrays})
+                moved.library = staged.library
+                return staged.bring_back(self._planner.prepare(moved, processor).run())
+        return self._planner.prepare(call, processor).run()
+
+    def _variant(self, options: _Options) -> Kernel:
+        variants = self._variants
+        return variants.get(options, lambda: Kernel(self._specializations, options, variants))
+
+    def _named(self, error: ArgumentError) -> ArgumentError:
+        return ArgumentError(f"{self.definition.name}: {error}")
 
 
 @overload
@@ -26,9 +150,17 @@ def kernel(
 def kernel(
     fn: Function | None = None, /, *, requires: Iterable[object] = (), where: Iterable[object] = ()
 ) -> Kernel | Callable[[Function], Kernel]:
-    """Makes a kernel of a function."""
+    """Makes a kernel of a function.
+
+    `requires` lists the capabilities that a target must have, and `where` the conditions on dims
+    and scalars that the proofs may assume and each call tests.
+    """
 
     def decorate(fn: Function) -> Kernel:
-        return Kernel(Definition(fn, requires, where))
+        return kernel_of(Definition(fn, requires, where))
 
     return decorate if fn is None else decorate(fn)
+
+
+def kernel_of(definition: Definition) -> Kernel:
+    return Kernel(Specializations(definition), _Options(), Memo(MOST_VARIANTS))

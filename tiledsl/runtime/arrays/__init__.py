@@ -1,0 +1,49 @@
+"""Reads the arrays of every library in one way, and never copies one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiledsl.runtime.arrays.cuda_arrays import download, is_a, view_cuda_array, view_cupy
+from tiledsl.runtime.arrays.dlpack import view_dlpack
+from tiledsl.runtime.arrays.ndarrays import NUMPY, view_ndarray
+from tiledsl.runtime.arrays.view import Library, View
+from tiledsl.runtime.cuda import driver
+
+__all__ = ["NUMPY", "Library", "View", "contents", "current_stream", "view_of"]
+
+
+def view_of(name: str, argument: object) -> View | None:
+    """None if the argument called `name` is no array."""
+    if isinstance(argument, np.ndarray):
+        return view_ndarray(argument)
+    if is_a(argument, "torch", "Tensor"):
+        from tiledsl.runtime.arrays.tensors import view_tensor
+
+        return view_tensor(name, argument)
+    if is_a(argument, "cupy", "ndarray"):
+        return view_cupy(argument)
+    has_dlpack = hasattr(argument, "__dlpack__")
+    if has_dlpack and hasattr(argument, "__array_namespace__"):
+        return view_dlpack(name, argument)
+    if (interface := getattr(argument, "__cuda_array_interface__", None)) is not None:
+        return view_cuda_array(name, argument, interface)
+    return view_dlpack(name, argument) if has_dlpack else None
+
+
+def current_stream(library: Library, views: Iterable[View]) -> int:
+    """The stream of `library`. An array that names another stream as its own is waited for."""
+    stream = library.stream()
+    for other in {view.ready_on for view in views}:
+        if other is not None and other != stream:
+            driver.synchronize(other)
+    return stream
+
+
+def contents(view: View, stream: int) -> NDArray[Any]:
+    """The elements, on the host. For an array on a GPU, this waits for `stream`."""
+    return view.as_numpy() if view.library.device is None else download(view, stream)

@@ -1,0 +1,162 @@
+"""Arrays on a GPU: CuPy's, PyCUDA's, any with `__cuda_array_interface__`, and tiledsl's own."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tiledsl.errors import ArgumentError, DeviceError
+from tiledsl.ir.dtypes import DType
+from tiledsl.runtime.arrays.view import Library, View, from_numpy_dtype, row_major
+from tiledsl.runtime.cuda import driver
+
+LEGACY_STREAM = 1
+"""How the protocols name the default stream, which the driver also knows as 0."""
+_ALLOCATION_ALIGNMENT = 256
+
+
+class Cupy(Library):
+    def __init__(self, device: int) -> None:
+        self.device, self._cupy = device, sys.modules["cupy"]
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
+        array = (self._cupy.zeros if zeroed else self._cupy.empty)(shape, dtype.numpy)
+        return array, array.data.ptr
+
+    def stream(self) -> int:
+        return int(self._cupy.cuda.get_current_stream(self.device).ptr)
+
+
+class Pycuda(Library):
+    """It has no current stream, so work goes on the default one."""
+
+    def __init__(self, device: int, allocator: Callable[[int], object]) -> None:
+        self.device, self._allocator = device, allocator
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
+        array = sys.modules["pycuda.gpuarray"].GPUArray(shape, dtype.numpy, self._allocator)
+        address = int(array.gpudata) if array.size else 0
+        if zeroed:
+            # PyCUDA's own `zeros` would compile a kernel with nvcc.
+            driver.zero(address, array.nbytes, 0)
+        return array, address
+
+
+class Driver(Library):
+    """Allocates for arrays whose library offers no way to."""
+
+    device: int
+
+    def __init__(self, device: int, stream: int) -> None:
+        self.device, self._stream = device, stream
+
+    def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
+        array = DeviceArray(self, dtype, shape, row_major(shape, dtype.itemsize))
+        if zeroed:
+            driver.zero(array.address, math.prod(shape) * dtype.itemsize, self._stream)
+        return array, array.address
+
+    def stream(self) -> int:
+        return self._stream
+
+
+class DeviceArray:
+    """Memory from the driver. Other libraries adopt it through `__cuda_array_interface__`."""
+
+    def __init__(
+        self,
+        library: Driver,
+        dtype: DType,
+        shape: tuple[int, ...],
+        strides: tuple[int, ...],
+        misalignment: int = 0,
+    ) -> None:
+        self.dtype, self.shape, self.strides = dtype.numpy, shape, strides
+        self._view = View(None, library, 0, dtype, shape, strides, dtype.itemsize)
+        low, high = self._view.span()
+        start = driver.allocate(misalignment + high - low, library.stream())
+        weakref.finalize(self, _free, library, start).atexit = False
+        self.address = start + misalignment - low
+
+    @property
+    def view(self) -> View:
+        stream = self._view.library.stream()
+        return replace(self._view, array=self, address=self.address, ready_on=stream)
+
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        return {
+            "version": 3,
+            "data": (0 if self._view.empty else self.address, False),
+            "typestr": self.dtype.str,
+            "shape": self.shape,
+            "strides": self.strides,
+            "stream": self._view.library.stream() or LEGACY_STREAM,
+        }
+
+
+def _free(library: Driver, address: int) -> None:
+    # After a kernel's fault the driver refuses everything, and that has been reported already.
+    with contextlib.suppress(DeviceError), driver.device(library.device).entered():
+        driver.free(address, library.stream())
+
+
+def is_a(argument: object, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that nobody has imported."""
+    return isinstance(argument, getattr(sys.modules.get(module), name, ()))
+
+
+def view_cupy(array: Any) -> View:
+    dtype, library = from_numpy_dtype(array.dtype), Cupy(array.device.id)
+    return View(array, library, array.data.ptr, dtype, array.shape, array.strides, array.itemsize)
+
+
+def view_cuda_array(name: str, array: Any, interface: Mapping[str, Any]) -> View:
+    if interface.get("mask") is not None:
+        raise ArgumentError(f"`{name}` must be a plain array, but has a mask")
+    # A type string cannot name the narrow floats.
+    own = getattr(array, "dtype", None)
+    dtype = own if isinstance(own, np.dtype) else np.dtype(interface["typestr"])
+    shape, (address, read_only) = tuple(map(int, interface["shape"])), interface["data"]
+    try:
+        device = (driver.current_device() if 0 in shape else driver.device_of(address)).ordinal
+    except DeviceError as error:
+        raise DeviceError(f"`{name}` cannot be used: {error}") from error
+    stream = interface.get("stream")
+    ready_on = 0 if stream == LEGACY_STREAM else stream
+    library: Library = Driver(device, ready_on or 0)
+    if is_a(array, "pycuda.gpuarray", "GPUArray"):
+        library = Pycuda(device, array.allocator)
+    strides = tuple(map(int, interface.get("strides") or row_major(shape, dtype.itemsize)))
+    known = from_numpy_dtype(dtype)
+    return View(
+        array, library, address or 0, known, shape, strides, dtype.itemsize, not read_only, ready_on
+    )
+
+
+def upload(view: View, library: Driver) -> DeviceArray:
+    """A copy of an array of the host's, gaps and all, with the same strides and alignment."""
+    assert isinstance(view.dtype, DType)
+    low, high = view.span()
+    array = DeviceArray(library, view.dtype, view.shape, view.strides, low % _ALLOCATION_ALIGNMENT)
+    driver.copy(array.view.span()[0], low, high - low, library.stream())
+    driver.synchronize(library.stream())
+    return array
+
+
+def download(view: View, stream: int) -> NDArray[Any]:
+    """A copy of an array of a GPU's, once `stream` is done."""
+    assert isinstance(view.dtype, DType)
+    low, high = view.span()
+    memory = np.empty(high - low, np.uint8)
+    driver.copy(memory.ctypes.data, low, high - low, stream)
+    driver.synchronize(stream)
+    return np.ndarray(view.shape, view.dtype.numpy, memory, view.address - low, view.strides)

@@ -1,0 +1,189 @@
+"""Carries out a call whose arguments have been bound."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+from tiledsl import frontend
+from tiledsl.capability import Target
+from tiledsl.codegen.backend import Plan, Problem
+from tiledsl.errors import ArgumentError, Diagnostic
+from tiledsl.frontend import Binding, Definition
+from tiledsl.ir.dtypes import i64
+from tiledsl.ir.expr import Sym
+from tiledsl.runtime import stages
+from tiledsl.runtime.arguments import Call, unmet
+from tiledsl.runtime.arrays import contents, current_stream, view_of
+from tiledsl.runtime.host import HostPart
+from tiledsl.runtime.memo import Memo
+from tiledsl.runtime.placements import fresh_placement
+from tiledsl.runtime.processors import Processor, host_target
+from tiledsl.runtime.promises import is_checked, verify_promises
+from tiledsl.runtime.scalars import POSITIVE_RANGE, element, word
+from tiledsl.runtime.script import Script
+from tiledsl.runtime.stages import Specialization
+
+MOST_SPECIALIZATIONS = 256
+MOST_PROBLEMS = 2048
+
+
+class Specializations:
+    """Those of one definition. The kernels that `.on` and `.schedule` derive share them."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.definition = definition
+        self._memo: Memo[Hashable, Specialization] = Memo(MOST_SPECIALIZATIONS)
+        self._warned: set[str] = set()
+
+    def get(self, binding: Binding, target: Target, checked: bool) -> Specialization:
+        key = binding, target.fingerprint, checked
+        build = functools.partial(stages.specialize, self.definition, binding, target, checked)
+        found = self._memo.get(key, build)
+        if found.watch.changed():
+            self._memo.clear()
+            found = self._memo.get(key, build)
+        for diagnostic in found.warnings:
+            self._warn_once(diagnostic)
+        return found
+
+    def _warn_once(self, diagnostic: Diagnostic) -> None:
+        if (text := f"{diagnostic.position}{diagnostic.message}") not in self._warned:
+            stages.warn(diagnostic)
+            self._warned.add(text)
+
+
+@dataclass
+class _Planned:
+    plan: Plan
+    host: HostPart
+    script: Script | None = None
+    """The latest."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """All that is left of a call is to allocate and launch."""
+
+    call: Call
+    specialization: Specialization
+    processor: Processor
+    script: Script
+    words: Mapping[str, int]
+    """The bits of each scalar."""
+    checked: bool
+
+    def run(self) -> dict[str, Any]:
+        """Gives the arrays that it allocated."""
+        call, special = self.call, self.specialization
+        inputs = {**self.words, **{name: view.address for name, view in call.views.items()}}
+        outputs, hidden = {}, {}
+        with self.processor.scope():
+            library, stream = call.library, current_stream(call.library, call.views.values())
+            for name, output in call.missing.items():
+                zeroed = name in special.uncovered
+                outputs[name], inputs[name] = library.allocate(output.shape, output.dtype, zeroed)
+            for array in special.sites.arrays:
+                shape = (array.shape[0].offset,)
+                hidden[array.name], inputs[array.name] = library.allocate(shape, i64, zeroed=True)
+            mark_written(call)
+            self.script.run(inputs, library, stream)
+            if hidden:
+                views = {name: view_of(name, array) for name, array in hidden.items()}
+                special.sites.report({n: contents(v, stream) for n, v in views.items() if v})
+        return outputs
+
+
+class Planner:
+    """Remembers the plan for each problem that one schedule has met."""
+
+    def __init__(self, specializations: Specializations, pins: Mapping[str, int]) -> None:
+        self._specializations, self._pins = specializations, pins
+        self._planned: Memo[Hashable, _Planned] = Memo(MOST_PROBLEMS)
+
+    def prepare(self, call: Call, processor: Processor) -> Prepared:
+        checked = is_checked()
+        special = self._specializations.get(call.binding, processor.target, checked)
+        problem = problem_of(call, special)
+        key = (
+            special,
+            processor,
+            *problem.sizes.values(),
+            *problem.arrays.values(),
+            problem.positive,
+        )
+        planned = self._planned.get(key, lambda: self._plan(special, problem))
+        words = _scalar_words(call, special)
+        if (script := planned.script) is None or not script.serves(words):
+            trace = planned.host.trace(call.sizes, problem.arrays, call.numbers)
+            with processor.scope():
+                script = Script(trace, lambda: processor.executor(special, planned.plan), words)
+            planned.script = script
+        if checked:
+            with processor.scope():
+                stream = current_stream(call.library, call.views.values())
+                verify_promises(self._specializations.definition.signature, call, stream)
+        return Prepared(call, special, processor, script, words, checked)
+
+    def _plan(self, special: Specialization, problem: Problem) -> _Planned:
+        plan = special.plan(problem, self._pins)
+        return _Planned(plan, HostPart(plan.kernel))
+
+
+def problem_of(call: Call, special: Specialization) -> Problem:
+    """Also tests the `where` of the kernel's helpers, which is known only once it is translated."""
+    kernel, numbers = special.kernel, call.numbers
+    dims = {dim: call.sizes[dim] for dim in kernel.dims}
+    integers = {symbol: int(numbers[symbol.name]) for symbol in kernel.integers}
+    values: dict[Sym, int] = dims | integers
+    for condition in kernel.where:
+        if not condition.evaluate(values):
+            raise unmet(
+                condition, {s.name: n for s, n in values.items() if s in condition.variables}
+            )
+    low, high = POSITIVE_RANGE
+    floats = (value for value in kernel.scalars if value.dtype.is_float)
+    return Problem(
+        dims | {s: number for s, number in integers.items() if s in special.shaping_integers},
+        {
+            array.name: call.placements.get(array.name) or fresh_placement((array.shape[0].offset,))
+            for array in kernel.arrays
+        },
+        frozenset(v.name for v in floats if low < float(element(numbers[v.name], v.dtype)) < high),
+    )
+
+
+def _scalar_words(call: Call, special: Specialization) -> dict[str, int]:
+    kernel, numbers = special.kernel, call.numbers
+    words = {symbol.name: int(numbers[symbol.name]) for symbol in kernel.integers}
+    return words | {v.name: word(element(numbers[v.name], v.dtype)) for v in kernel.scalars}
+
+
+def mark_written(call: Call) -> None:
+    for name in call.written:
+        view = call.views[name]
+        view.library.mark_written(view.array)
+
+
+def interpret(definition: Definition, call: Call, pins: Mapping[str, int]) -> dict[str, Any]:
+    """Runs the function itself as Python, unproved. Gives the arrays that it allocated."""
+    if call.library.device is not None:
+        raise ArgumentError(
+            f'`{next(iter(call.views))}` must be on the CPU for `.on("numpy")`, '
+            f"but is on GPU {call.library.device}"
+        )
+    if checked := is_checked():
+        verify_promises(definition.signature, call, 0)
+    outputs = {
+        name: call.library.allocate(output.shape, output.dtype, zeroed=True)[0]
+        for name, output in call.missing.items()
+    }
+    views = {**call.views, **{name: view_of(name, array) for name, array in outputs.items()}}
+    arguments = {**call.numbers, **{name: v.as_numpy() for name, v in views.items() if v}}
+    mark_written(call)
+    frontend.interpret(
+        definition, call.binding, arguments, call.sizes, host_target(), pins, checked
+    )
+    return outputs

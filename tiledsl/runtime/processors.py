@@ -1,0 +1,117 @@
+"""What runs a call's grids: this host, the simulator, or a GPU."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tiledsl.capability import Target, load_target, target_for_compute_capability
+from tiledsl.codegen.backend import Plan
+from tiledsl.errors import ArgumentError, DeviceError
+from tiledsl.runtime.arguments import Call
+from tiledsl.runtime.arrays import NUMPY
+from tiledsl.runtime.cuda import driver
+from tiledsl.runtime.memo import Memo
+from tiledsl.runtime.script import Executor
+from tiledsl.runtime.stages import Specialization
+
+_executors: Memo[Hashable, Executor] = Memo(None)
+"""Loaded code is kept for good, since a captured CUDA graph may launch it at any time."""
+
+
+@dataclass(frozen=True)
+class Processor:
+    target: Target
+
+    def scope(self) -> AbstractContextManager[Any]:
+        """Code is loaded, memory allocated and grids launched inside this."""
+        return nullcontext()
+
+    def executor(self, special: Specialization, plan: Plan) -> Executor:
+        return _executors.get((self, special.code_key(plan)), lambda: self._load(special, plan))
+
+    def _load(self, special: Specialization, plan: Plan) -> Executor:
+        raise NotImplementedError
+
+
+class Host(Processor):
+    def _load(self, special: Specialization, plan: Plan) -> Executor:
+        from tiledsl.runtime.cpu.executor import CpuExecutor
+
+        return CpuExecutor(special.compile(plan), plan, self.target)
+
+
+class Simulator(Processor):
+    def _load(self, special: Specialization, plan: Plan) -> Executor:
+        from tiledsl.simulator.executor import Lowering, SimulatedExecutor
+
+        backend: Lowering = special.backend  # type: ignore[assignment]
+        return SimulatedExecutor(plan, self.target, backend)
+
+
+@dataclass(frozen=True)
+class Gpu(Processor):
+    device: int
+
+    def scope(self) -> AbstractContextManager[Any]:
+        return driver.device(self.device).entered()
+
+    def _load(self, special: Specialization, plan: Plan) -> Executor:
+        from tiledsl.runtime.cuda.executor import CudaExecutor
+
+        return CudaExecutor(special.compile(plan), plan, self.target)
+
+
+def choose_processor(call: Call, target: Target | None, simulate: bool) -> Processor:
+    """With no `target`, a call runs where its arrays are."""
+    device = call.library.device
+    if target is None:
+        return Host(host_target()) if device is None else _gpu(device, None)
+    if simulate or target.backend == "cpu":
+        if device is not None:
+            raise ArgumentError(
+                f"`{next(iter(call.views))}` must be on the CPU to run on "
+                f"{'simulated ' * simulate}{target}, but is on GPU {device}"
+            )
+        return Simulator(target) if simulate else _host(target)
+    if target.backend != "nvidia":
+        raise DeviceError(f"kernels can be checked for {target}, but cannot yet run on it")
+    if device is not None:
+        return _gpu(device, target)
+    for name, view in call.views.items():
+        if view.library is not NUMPY:
+            raise ArgumentError(
+                f"`{name}` must be on a GPU, or be a NumPy array, to run on {target}, "
+                "but is another library's array on the CPU"
+            )
+    return _gpu(driver.current_device().ordinal, target)
+
+
+@functools.cache
+def host_target() -> Target:
+    return load_target("cpu")
+
+
+@functools.lru_cache(maxsize=64)
+def _host(target: Target) -> Host:
+    ours, theirs = host_target().llvm, target.llvm
+    if ours.architecture != theirs.architecture:
+        raise DeviceError(f"this host is {ours.architecture}, so it cannot run code for {target}")
+    if lacking := sorted(theirs.enabled - ours.enabled):
+        raise DeviceError(f"this host cannot run code for {target}: it lacks {', '.join(lacking)}")
+    return Host(target)
+
+
+@functools.lru_cache(maxsize=64)
+def _gpu(device: int, target: Target | None) -> Gpu:
+    major, minor = driver.device(device).capability
+    if target is None:
+        target = target_for_compute_capability(major, minor)
+    # Code for a chip with a letter, such as sm_90a, runs on no other. The rest runs on later ones.
+    chip, own = target.llvm.cpu.removeprefix("sm_"), 10 * major + minor
+    if not (int(chip) <= own if chip.isdigit() else int(chip[:-1]) == own):
+        raise DeviceError(f"GPU {device} is an sm_{own}, so it cannot run code for {target}")
+    return Gpu(replace(target, cores=driver.device(device).cores), device)

@@ -1,0 +1,120 @@
+"""The stages from a kernel's source to its machine code."""
+
+from __future__ import annotations
+
+import base64
+import warnings
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, replace
+from functools import cached_property
+
+from tiledsl import cache, capability, check, frontend
+from tiledsl.capability import Target
+from tiledsl.codegen.backend import Backend, Code, Plan, Problem
+from tiledsl.codegen.llvm import worker
+from tiledsl.errors import ArgumentError, Diagnostic, KernelError, KernelWarning, TargetError
+from tiledsl.frontend import Binding, Definition
+from tiledsl.ir import ops, traversal
+from tiledsl.ir.expr import Sym
+from tiledsl.ir.printer import to_text
+from tiledsl.ir.verifier import verify
+from tiledsl.runtime.backends import backend_for
+from tiledsl.runtime.findings import Sites
+from tiledsl.runtime.instrument import instrument
+from tiledsl.runtime.watch import Watch
+from tiledsl.schedule.sizes import shaping_symbols
+
+
+@dataclass(frozen=True, eq=False)
+class Specialization:
+    """A proved kernel, for one binding and one target, and for all sizes."""
+
+    kernel: ops.Kernel
+    target: Target
+    backend: Backend
+    uncovered: tuple[str, ...]
+    """The `Out`s that must start as zeros, if the call allocates them."""
+    warnings: tuple[Diagnostic, ...]
+    sites: Sites
+    watch: Watch
+
+    @cached_property
+    def text(self) -> str:
+        return to_text(self.kernel)
+
+    @cached_property
+    def shaping_integers(self) -> frozenset[Sym]:
+        """The `int` arguments that a tile's extent depends on."""
+        return frozenset(self.kernel.integers) & shaping_symbols(self.kernel)
+
+    def plan(self, problem: Problem, pins: Mapping[str, int]) -> Plan:
+        return self.backend.plan(self.kernel, self.target, problem, pins)
+
+    def code_key(self, plan: Plan) -> tuple[str, ...]:
+        return self.text, plan.key, self.target.fingerprint, worker.LLVM_VERSION
+
+    def compile(self, plan: Plan) -> Code:
+        def build() -> dict[str, object]:
+            code = self.backend.compile(plan, self.target)
+            return {**asdict(code), "binary": base64.b64encode(code.binary).decode()}
+
+        fields = cache.cached_json("code", self.code_key(plan), build)
+        return Code(**{**fields, "binary": base64.b64decode(fields["binary"])})
+
+
+def specialize(
+    definition: Definition, binding: Binding, target: Target, checked: bool = False
+) -> Specialization:
+    """Raises `KernelError` if the kernel is refused. `checked` makes guards report."""
+    if (backend := backend_for(target)) is None:
+        raise TargetError(f"kernels can be checked for {target}, but not yet compiled for it")
+    watch = Watch([definition.fn, *binding.constants.values()])
+    kernel = frontend.translate(definition, binding, target)
+    _refuse_errors(capability.match(kernel, target), kernel, target)
+    proofs = _proved(kernel)
+    if binding.aliases:
+        apart = _proved(frontend.translate(definition, replace(binding, aliases={}), target))
+        _refuse_unsafe_aliases(binding, proofs, apart)
+    _refuse_errors(proofs.diagnostics, kernel, target)
+    kernel, sites = instrument(proofs.apply(kernel), checked)
+    verify(kernel)
+    doubts = tuple(d for d in proofs.diagnostics if d.severity == "warning")
+    return Specialization(kernel, target, backend, proofs.uncovered, doubts, sites, watch)
+
+
+def warn(diagnostic: Diagnostic) -> None:
+    """Attributes the warning to the kernel's line, not to whichever call came first."""
+    file, line = (at.file, at.line) if (at := diagnostic.position) else ("<kernel>", 0)
+    warnings.warn_explicit(str(diagnostic), KernelWarning, file, line)
+
+
+def _proved(kernel: ops.Kernel) -> check.Proofs:
+    def build() -> bytes:
+        # Code is all but sure to be missing too, and LLVM can load while the solver runs.
+        worker.start()
+        return check.prove(kernel).to_json().encode()
+
+    parts = to_text(kernel), *_wording(kernel)
+    return check.Proofs.from_json(cache.cached_bytes("proofs", parts, build))
+
+
+def _wording(kernel: ops.Kernel) -> Iterator[str]:
+    """What diagnostics quote, but the printed IR leaves out."""
+    yield repr((kernel.at, kernel.requires))
+    for op in traversal.walk(kernel.body):
+        yield repr((op.at, [value.name for value in traversal.results(op)]))
+
+
+def _refuse_errors(diagnostics: Iterable[Diagnostic], kernel: ops.Kernel, target: Target) -> None:
+    if errors := [d for d in diagnostics if d.severity == "error"]:
+        raise KernelError(replace(d, kernel=kernel.name, target=target.name) for d in errors)
+
+
+def _refuse_unsafe_aliases(binding: Binding, aliased: check.Proofs, apart: check.Proofs) -> None:
+    """A finding that appears only when two arguments are one array is the caller's fault."""
+    if not apart.ok:
+        return
+    findings = (d for d in aliased.diagnostics if d.severity != "note")
+    if new := [d for d in findings if d not in apart.diagnostics]:
+        pairs = ", and ".join(f"`{b}` and `{a}`" for a, b in binding.aliases.items())
+        raise ArgumentError(f"{pairs} are the same array, which is not proved safe:\n{new[0]}")

@@ -88,9 +88,11 @@ def one_tile(dtype=bf16, swizzle=128, n=64, transposed=False, registers=False, f
         fragments[0][0].set(0)
     for i, left in enumerate(lefts):
         code.add(ptx.Wgmma(results, left, matrix(16384, i), dtype, dtype, operand(i > 0, bool_)))
+        if fault == "sums written between two steps":
+            sums[1].set(code.thread.to(total))
     code.add(ptx.WgmmaCommit())
     early = {
-        "sums read": lambda: sums[1] + 1,
+        "sums read": lambda: code.store(code.at("out", code.thread), sums[1] + 1),
         "sums copied": lambda: code.variable(total, sums[1]),
         "sums written": lambda: sums[1].set(0),
         "A written": lambda: fragments[0][0].set(0),

@@ -33,6 +33,7 @@ def assert_reported(code, kinds, words=None):
         ("sums read", "in flight"),
         ("sums copied", "in flight"),
         ("sums written", "in flight"),
+        ("sums written between two steps", "in flight"),
         ("A written", "in flight"),
         ("B written", "race"),
         ("sums not named", "in flight"),

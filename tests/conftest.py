@@ -2,6 +2,7 @@ import functools
 import os
 
 import pytest
+from mock_cuda import MockCuda
 
 from tiledsl.errors import DeviceError
 from tiledsl.runtime.cuda import driver
@@ -49,3 +50,13 @@ def backend(request):
 def compiled(request):
     """As `backend`, without the reference mode."""
     return BACKENDS[request.param]
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """A mock driver with two Hopper GPUs, and no current context."""
+    mock = MockCuda(pytest.importorskip("cuda.bindings.driver"))
+    monkeypatch.setattr(driver, "bindings", lambda: mock)
+    driver.device.cache_clear()
+    yield mock
+    driver.device.cache_clear()

@@ -1,0 +1,147 @@
+"""Stands in for `cuda.bindings.driver`, with its own types and enums but no GPU.
+
+Device memory is the host's. Launches are recorded, not run.
+"""
+
+import ctypes
+import re
+import threading
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Launched:
+    name: str
+    device: int
+    blocks: int
+    threads: int
+    shared_bytes: int
+    stream: int
+    maps: tuple
+    """The arguments from which each tensor map was encoded."""
+    words: tuple
+
+
+class MockCuda:
+    """Has a device for each of `capabilities`. A context is a pair of a device and a name."""
+
+    def __init__(self, real, capabilities=((9, 0), (9, 0)), cores=132):
+        self._real, self._capabilities, self._cores = real, capabilities, cores
+        self._status, self._local = real.CUresult, threading.local()
+        self._ok = real.CUresult.CUDA_SUCCESS
+        self._libraries, self._kernels, self._limits = [], [], {}
+        self.allocations, self.encoded, self.launches, self.synchronized = {}, [], [], []
+
+    def __getattr__(self, name):
+        if re.match("cu[A-Z]", name):
+            raise AttributeError(f"the mock driver has no {name}")
+        return getattr(self._real, name)
+
+    @property
+    def contexts(self):
+        """This thread's stack."""
+        return vars(self._local).setdefault("stack", [])
+
+    def cuGetErrorString(self, status):
+        return self._ok, status.name.removeprefix("CUDA_ERROR_").replace("_", " ").lower().encode()
+
+    def cuDeviceGetCount(self):
+        return self._ok, len(self._capabilities)
+
+    def cuDeviceGet(self, ordinal):
+        return self._ok, self._real.CUdevice(ordinal)
+
+    def cuDeviceGetAttribute(self, attribute, device):
+        major, minor = self._capabilities[int(device)]
+        values = {"MAJOR": major, "MINOR": minor, "COUNT": self._cores}
+        return self._ok, values[attribute.name.rpartition("_")[2]]
+
+    def cuDevicePrimaryCtxRetain(self, device):
+        return self._ok, (int(device), "primary")
+
+    def cuCtxPushCurrent(self, context):
+        self.contexts.append(context)
+        return (self._ok,)
+
+    def cuCtxPopCurrent(self):
+        return self._ok, self.contexts.pop()
+
+    def cuCtxGetDevice(self):
+        if not self.contexts:
+            return self._status.CUDA_ERROR_INVALID_CONTEXT, None
+        return self.cuDeviceGet(self.contexts[-1][0])
+
+    def cuPointerGetAttribute(self, attribute, address):
+        for start, (device, memory) in self.allocations.items():
+            if start <= address < ctypes.addressof(memory) + len(memory):
+                return self._ok, device
+        return self._status.CUDA_ERROR_INVALID_VALUE, None
+
+    def cuMemAllocAsync(self, size, stream):
+        if size > 2**32:
+            return self._status.CUDA_ERROR_OUT_OF_MEMORY, None
+        memory = ctypes.create_string_buffer(b"\xa5" * (size + 255))
+        address = -(-ctypes.addressof(memory) // 256) * 256
+        self.allocations[address] = self.contexts[-1][0], memory
+        return self._ok, self._real.CUdeviceptr(address)
+
+    def cuMemFreeAsync(self, address, stream):
+        del self.allocations[address]
+        return (self._ok,)
+
+    def cuMemsetD8Async(self, address, byte, size, stream):
+        ctypes.memset(address, byte, size)
+        return (self._ok,)
+
+    def cuMemcpyAsync(self, destination, source, size, stream):
+        ctypes.memmove(destination, source, size)
+        return (self._ok,)
+
+    def cuStreamSynchronize(self, stream):
+        self.synchronized.append(stream)
+        return (self._ok,)
+
+    def cuLibraryLoadData(self, code, *options):
+        assert code.endswith(b"\0")
+        self._libraries.append(dict(re.findall(r"\.entry (\w+)\(([^)]*)\)", code.decode())))
+        return self._ok, len(self._libraries) - 1
+
+    def cuLibraryGetKernel(self, library, name):
+        parameters = self._libraries[library].get(name.decode())
+        if parameters is None:
+            return self._status.CUDA_ERROR_NOT_FOUND, None
+        self._kernels.append((name.decode(), parameters.count("[128]"), parameters.count("64 t")))
+        return self._ok, self._real.CUkernel(len(self._kernels))
+
+    def cuKernelSetAttribute(self, attribute, value, kernel, device):
+        assert attribute.name == "CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES"
+        self._limits[int(kernel), int(device)] = value
+        return (self._ok,)
+
+    def cuTensorMapEncodeTiled(
+        self, element, rank, address, dims, strides, box, _, __, swizzle, *rest
+    ):
+        dims, strides, box = (tuple(map(int, each)) for each in (dims, strides[: rank - 1], box))
+        if not address or address % 16 or not all(dims) or any(stride % 16 for stride in strides):
+            return self._status.CUDA_ERROR_INVALID_VALUE, None
+        kind, pattern = (each.name.rpartition("_")[2] for each in (element, swizzle))
+        entry, encoded = (kind, address, dims, strides, box, pattern), self._real.CUtensorMap()
+        self.encoded.append(entry)
+        ctypes.c_int64.from_address(encoded.getPtr()).value = self.encoded.index(entry)
+        return self._ok, encoded
+
+    def cuLaunchKernel(
+        self, function, blocks, y, z, threads, ty, tz, shared, stream, values, extra
+    ):
+        assert (y, z, ty, tz, extra) == (1, 1, 1, 1, 0)
+        device = self.contexts[-1][0]
+        if not blocks or shared > self._limits.get((int(function), device), 48 * 1024):
+            return (self._status.CUDA_ERROR_INVALID_VALUE,)
+        name, maps, words = self._kernels[int(function) - 1]
+        # Like the real call, this lets other threads run before it reads its parameters.
+        threading.Event().wait(1e-5)
+        pointers = (ctypes.POINTER(ctypes.c_int64) * (maps + words)).from_address(values)
+        read = [pointer[0] for pointer in pointers]
+        passed = tuple(self.encoded[number] for number in read[:maps]), tuple(read[maps:])
+        self.launches.append(Launched(name, device, blocks, threads, shared, stream, *passed))
+        return (self._ok,)

@@ -189,6 +189,7 @@ _CALLS = [
     *((elementwise, p.MINIMUM, d, d, np.minimum) for d in (f32, f64)),
     (elementwise, ptx.EX2, f32, f32, np.exp2),
     (elementwise, ptx.EX2_FTZ, f32, f32, np.exp2),
+    (elementwise, ptx.RCP_FTZ, f32, f32, np.reciprocal),
     (elementwise, ptx.RSQRT, f32, f32, lambda x: 1 / np.sqrt(x)),
     (elementwise, ptx.DIV_FULL, f32, f32, np.divide),
     (packing, f16),

@@ -10,6 +10,7 @@ from tiledsl.codegen.gpu.launch import TensorMap
 from tiledsl.codegen.nvidia import instructions as ptx
 from tiledsl.ir import primitives as p
 from tiledsl.ir.dtypes import bool_, f32, i16, i32
+from tiledsl.ir.ops import AtomicKind
 from tiledsl.simulator.faults import SimulationError
 
 
@@ -246,3 +247,33 @@ def test_operands_must_agree_in_dtype():
     code = Code()
     code.apply(p.ADD, code.thread, code.thread.to(f32))
     assert_reported(code, "malformed", "add does not take")
+
+
+@pytest.mark.parametrize("first", ["load", "atomic", "store"])
+@pytest.mark.parametrize("barrier", [False, True])
+def test_threads_that_share_an_element_of_an_array_need_a_barrier(first, barrier):
+    code = Code({"out": np.zeros(128, np.int32)})
+    own, other = code.at("out", code.thread), code.at("out", code.thread ^ 1)
+    if first == "atomic":
+        code.add(lanes.Atomic(code.new(i32).register, AtomicKind.ADD, other, operand(1)))
+    elif first == "load":
+        code.load(other, i32)
+    else:
+        code.store(other, 7)
+    if barrier:
+        code.barrier()
+    code.store(own, *code.load(own, i32) if first == "store" else [7])
+    if barrier:
+        assert (code.simulate() == 7).all()
+    else:
+        assert_reported(code, "race", "of out is")
+
+
+@pytest.mark.parametrize(("barrier", "stays"), [(False, 1), (True, 2)])
+def test_of_two_unordered_stores_to_an_array_the_earlier_stays(barrier, stays):
+    code = Code({"out": np.zeros(128, np.int32)})
+    code.store(code.at("out", code.thread), 1)
+    if barrier:
+        code.barrier()
+    code.store(code.at("out", code.thread ^ 1), 2)
+    assert (code.simulate() == stays).all()

@@ -35,15 +35,12 @@ def _load(op: lanes.Load, program: Program) -> Step:
 
     def step(file: File, group: Group) -> None:
         active, block = group.active(when), group.block
-        addresses = address(file)[active]
+        threads, addresses = group.threads[active], address(file)[active]
         data: Bytes = np.zeros((group.width, size), np.uint8)
-        if len(addresses) and shared:
-            data[active] = block.shared.load(group.threads[active], addresses, size)
-        elif len(addresses):
-            buffer, rows = block.grid.memory.find(addresses, size, write=False)
-            if op.read_only:
-                block.grid.memory.note_read_only(buffer.array)
-            data[active] = buffer.bytes.reshape(-1, size).take(rows, axis=0)
+        if len(threads) and shared:
+            data[active] = block.shared.load(threads, addresses, size)
+        elif len(threads):
+            data[active] = block.arrays.load(threads, addresses, size, op.read_only)
         values = data != 0 if dtype is bool_ else data.view(dtype.numpy)
         for result, column in zip(results, values.T.copy(), strict=True):
             file[result] = column
@@ -63,11 +60,7 @@ def _store(op: lanes.Store, program: Program) -> Step:
         if not len(addresses):
             return
         data = np.array([file[value] for value in values]).T[active].copy().view(np.uint8)
-        if shared:
-            block.shared.store(group.threads[active], addresses, data)
-        else:
-            buffer, rows = block.grid.memory.find(addresses, size, write=True)
-            buffer.bytes.reshape(-1, size)[rows] = data
+        (block.shared if shared else block.arrays).store(group.threads[active], addresses, data)
 
     return step
 
@@ -89,7 +82,8 @@ def _atomic(op: lanes.Atomic, program: Program) -> Step:
     dtype, combine = op.result.dtype, _COMBINE[op.kind]
     compares = op.kind is AtomicKind.COMPARE_EXCHANGE
     require(compares == (op.expected is not None), "only a compare-exchange expects a value")
-    address, when = program.address(op.address, Space.GLOBAL, 1), program.predicate(op.when)
+    address = program.address(op.address, Space.GLOBAL, dtype.itemsize)
+    when = program.predicate(op.when)
     value, expected = program.read(op.value, dtype), program.read(op.expected or op.value, dtype)
     result, bits = program.write(op.result), unsigned_like(dtype).numpy
 
@@ -97,9 +91,9 @@ def _atomic(op: lanes.Atomic, program: Program) -> Step:
         waiting = np.arange(group.width)[group.active(when)]
         olds = np.zeros(group.width, dtype.numpy)
         if len(waiting):
-            memory = group.block.grid.memory
-            buffer, rows = memory.find(address(file)[waiting], dtype.itemsize, write=True)
-            elements = buffer.bytes.view(dtype.numpy)
+            threads, addresses = group.threads[waiting], address(file)[waiting]
+            data, rows = group.block.arrays.update(threads, addresses, dtype.itemsize)
+            elements = data.view(dtype.numpy)
         # Lanes that meet at an element take turns.
         while len(waiting):
             places, first = np.unique(rows, return_index=True)

@@ -11,10 +11,11 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from tiledsl.codegen.gpu.lanes import Space
 from tiledsl.ir.dtypes import bool_
 from tiledsl.simulator.clocks import Clocks, Indices
 from tiledsl.simulator.faults import SimulationError
-from tiledsl.simulator.memory import GlobalMemory, SharedMemory
+from tiledsl.simulator.memory import GlobalMemory, GlobalView, SharedMemory
 from tiledsl.simulator.program import Mask, Program, Segment, describe, poison
 
 GROUP = 128
@@ -58,7 +59,12 @@ class Block:
     @cached_property
     def shared(self) -> SharedMemory:
         program = self.grid.program
-        return SharedMemory(program.launch.shared_bytes, program.granule, self.clocks)
+        granule = program.granules[Space.SHARED]
+        return SharedMemory(program.launch.shared_bytes, granule, self.clocks)
+
+    @cached_property
+    def arrays(self) -> GlobalView:
+        return GlobalView(self.grid.memory, self.grid.program.granules[Space.GLOBAL], self.clocks)
 
     def unit(self, kind: Callable[[Block], UnitT]) -> UnitT:
         """This block's one unit of a kind."""

@@ -86,7 +86,7 @@ class Buffer:
 
     @cached_property
     def bytes(self) -> Bytes:
-        return np.frombuffer((ctypes.c_uint8 * self.length).from_address(self.origin), np.uint8)
+        return np.asarray((ctypes.c_uint8 * self.length).from_address(self.origin))
 
     def elements(self, data: NDArray[Any]) -> NDArray[Any]:
         """The array, laid over `data` in place of its own bytes. The last axis counts bytes."""
@@ -119,27 +119,22 @@ class GlobalMemory:
     """The arrays of one launch. All lanes of an access must stay within one of them."""
 
     def __init__(self, buffers: Sequence[Buffer]) -> None:
-        self.buffers = {buffer.array.name: buffer for buffer in buffers}
+        # Of an input and an output that are the very same array, the output is always found.
+        writable_first = sorted(buffers, key=lambda buffer: buffer.array.role is Role.IN)
+        self.buffers = {buffer.array.name: buffer for buffer in writable_first}
         self._written: set[str] = set()
         self._assumed_constant: set[str] = set()
 
-    def find(self, addresses: Indices, size: int, write: bool) -> tuple[Buffer, Indices]:
+    def find(self, addresses: Indices, size: int) -> tuple[Buffer, Indices]:
         """The array that holds these pieces, and their numbers within its bytes."""
         _check_alignment(addresses, size, "global")
         low, high = int(addresses.min()), int(addresses.max()) + size
-        holder = None
         for buffer in self.buffers.values():
             if buffer.low <= low and high <= buffer.high:
                 rows = (addresses - buffer.origin) // size
                 if buffer.owns(rows, size):
-                    holder = buffer, rows
-                    if not write or buffer.array.role is not Role.IN:
-                        break
-        if holder is None:
-            raise SimulationError("address", self._describe_stray(low, high))
-        if write:
-            self.note_write(holder[0].array)
-        return holder
+                    return buffer, rows
+        raise SimulationError("address", self._describe_stray(low, high))
 
     def note_write(self, array: Array) -> None:
         if array.role is Role.IN:
@@ -164,3 +159,45 @@ class GlobalMemory:
             f"{near.array.name}, not all of them in its elements ({near.array.dtype}, shape "
             f"{near.placement.shape}, strides {near.placement.strides})"
         )
+
+
+class GlobalView:
+    """Global memory as one block sees it.
+
+    The checker has ruled on races between programs. Within a block, a load and a store must be
+    ordered, and of two stores that are not, the earlier stays: a scatter may repeat an index, but
+    a missing barrier must not pass for right.
+    """
+
+    def __init__(self, memory: GlobalMemory, granule: int, clocks: Clocks) -> None:
+        self._memory, self._granule, self._clocks = memory, granule, clocks
+        self._shadows: dict[Buffer, Shadow] = {}
+
+    def load(self, threads: Indices, addresses: Indices, size: int, read_only: bool) -> Bytes:
+        buffer, rows = self._memory.find(addresses, size)
+        if read_only:
+            self._memory.note_read_only(buffer.array)
+        elif buffer.array.role is not Role.IN:
+            self._shadow(buffer).read(threads, rows, size)
+        return buffer.bytes.reshape(-1, size).take(rows, axis=0)
+
+    def store(self, threads: Indices, addresses: Indices, data: Bytes) -> None:
+        size = data.shape[1]
+        buffer, rows = self._memory.find(addresses, size)
+        self._memory.note_write(buffer.array)
+        lands = ~self._shadow(buffer).write_in_any_order(threads, rows, size)
+        buffer.bytes.reshape(-1, size)[rows[lands]] = data[lands]
+
+    def update(self, threads: Indices, addresses: Indices, size: int) -> tuple[Bytes, Indices]:
+        """An array's bytes, and the numbers of the pieces that atomics are about to change."""
+        buffer, rows = self._memory.find(addresses, size)
+        self._memory.note_write(buffer.array)
+        # Like reads, atomics race with stores but not with one another.
+        self._shadow(buffer).read(threads, rows, size)
+        return buffer.bytes, rows
+
+    def _shadow(self, buffer: Buffer) -> Shadow:
+        if buffer not in self._shadows:
+            name = buffer.array.name
+            self._shadows[buffer] = Shadow(name, buffer.length, self._granule, self._clocks)
+        return self._shadows[buffer]

@@ -63,7 +63,7 @@ def poison(dtype: DType, width: int) -> NDArray[Any]:
     if dtype is bool_:
         return np.arange(width) % 3 == 0
     byte = POISON if dtype.is_float else 0xA5
-    return np.full(width * dtype.itemsize, byte, np.uint8).view(dtype.numpy)
+    return np.frombuffer(bytes([byte]) * (width * dtype.itemsize), dtype.numpy)
 
 
 @singledispatch
@@ -78,8 +78,8 @@ class Program:
     def __init__(self, function: lanes.Function, warp: int) -> None:
         self.launch, self.warp = function.launch, warp
         self.segments: list[Segment] = []
-        self.granule = WIDEST
-        """The narrowest access to shared memory."""
+        self.granules = dict.fromkeys(Space, WIDEST)
+        """The narrowest access to each kind of memory."""
         self.fences = False
         """Whether some engine sees shared memory only through a fence."""
         self.watched: dict[int, None] = {}
@@ -147,7 +147,7 @@ class Program:
         if space is Space.SHARED:
             dtype = address.base.dtype
             require(dtype.is_integer and dtype.bits == 32, f"a shared address is {dtype}")
-            self.granule = min(self.granule, size)
+        self.granules[space] = min(self.granules[space], size)
         base = self.read(address.base, i64 if space is Space.GLOBAL else None)
         offset = np.intp(address.offset)
         return lambda file: file[base] + offset

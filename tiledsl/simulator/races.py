@@ -60,6 +60,14 @@ class Shadow:
         self._after_reads(knows, rows, size)
         self.stamp(rows, size, threads[:, None], self._clocks.now)
 
+    def write_in_any_order(self, threads: Indices, rows: Indices, size: int) -> Flags:
+        """As `write`, where unordered writes are allowed. Says which rows meet one."""
+        knows = self._clocks.each(threads)
+        self._after_reads(knows, rows, size)
+        writers, times = self._last_writes(rows, size)
+        self.stamp(rows, size, threads[:, None], self._clocks.now)
+        return np.asarray((knows.of(writers) < times).all(axis=1))
+
     def read_later(self, knows: Knowledge, rows: Indices, size: int, agent: int, time: int) -> None:
         """An engine behind a fence starts a read, which lasts until `agent` reaches `time`."""
         self._after_fenced_writes(knows, rows, size, "read")
@@ -109,7 +117,7 @@ class Shadow:
         what = "written with no order to a read"
         warps = np.arange(len(self._last_read))
         behind = knows.of(self._clocks.first_warp + warps[None, :]) < self._last_read
-        for warp in behind.any(axis=0).nonzero()[0]:
+        for warp in np.flatnonzero(behind.any(axis=0)):
             readers = self._pieces(self._reader[warp], size).take(rows, axis=0)
             unordered = knows.of(readers) < self._pieces(self._read[warp], size).take(rows, axis=0)
             if unordered.any():

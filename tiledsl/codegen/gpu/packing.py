@@ -5,10 +5,21 @@ from __future__ import annotations
 from collections.abc import Sequence
 
 from tiledsl.codegen.llvm.builder import Function
-from tiledsl.codegen.llvm.types import BFLOAT, FLOAT, HALF, I16, I32, Int, Value, Vector, held_as
+from tiledsl.codegen.llvm.types import (
+    BFLOAT,
+    FLOAT,
+    HALF,
+    I16,
+    I32,
+    Float,
+    Int,
+    Value,
+    Vector,
+    held_as,
+)
 from tiledsl.ir.dtypes import DType, bf16, bool_, f16
 
-_NARROW = {f16: HALF, bf16: BFLOAT}
+_NARROW: dict[DType, Float] = {f16: HALF, bf16: BFLOAT}
 
 
 class Packer:

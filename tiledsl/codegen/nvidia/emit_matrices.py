@@ -15,7 +15,7 @@ from tiledsl.ir.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32, i8, u8
 if TYPE_CHECKING:
     from tiledsl.codegen.nvidia.emit import PtxEmitter
 
-_TYPES = {
+_TYPES: dict[DType, str] = {
     f16: "f16", bf16: "bf16", f32: "tf32", f8e4m3: "e4m3", f8e5m2: "e5m2", i8: "s8", u8: "u8",
 }  # fmt: skip
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}

@@ -66,7 +66,7 @@ class _Queues:
         wanted = np.arange(size) < copies.valid[:, None]
         if wanted.any():
             addresses = (copies.sources[:, None] + np.arange(size))[wanted]
-            buffer, places = block.grid.memory.find(addresses, 1, write=False)
+            buffer, places = block.grid.memory.find(addresses, 1)
             data[wanted] = buffer.bytes[places]
         block.shared.pieces(size)[copies.rows] = data
         block.shared.shadow.stamp(copies.rows, size, copies.threads[:, None], block.clocks.now)

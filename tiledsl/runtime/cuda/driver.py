@@ -57,7 +57,7 @@ class Device:
     cores: int
 
     @functools.cached_property
-    def _primary_context(self) -> Any:
+    def primary_context(self) -> Any:
         # It is never released, since loaded kernels and the caller's arrays may outlive any call.
         return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", self.ordinal))
 
@@ -67,7 +67,7 @@ class Device:
         if _current_ordinal() == self.ordinal:
             yield
             return
-        call("cuCtxPushCurrent", self._primary_context)
+        call("cuCtxPushCurrent", self.primary_context)
         try:
             yield
         finally:

@@ -2,6 +2,6 @@
 
 from tiledsl.check.proofs import Proofs, Waiver
 from tiledsl.check.prover import prove
-from tiledsl.check.reports import Report, report
+from tiledsl.check.reports import Assessment, Checker, Report, report
 
-__all__ = ["Proofs", "Report", "Waiver", "prove", "report"]
+__all__ = ["Assessment", "Checker", "Proofs", "Report", "Waiver", "prove", "report"]

@@ -2,19 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tiledsl.check.model.logic import within
 from tiledsl.check.model.places import Level
 from tiledsl.check.model.reading import Model
 from tiledsl.check.model.vocabulary import Promises
-from tiledsl.check.solver import Answer, Solver, Values
+from tiledsl.check.solver import Answer, Values
 from tiledsl.ir.conditions import Condition, equal
 from tiledsl.ir.expr import Expr, Sym
 
 _CAPS = (4, 64, 4096, 1 << 24)
-"""All values are first brought under one of these, so that none shrinks at another's cost."""
+"""All values first come this close to their aims, so that none gains much at another's cost."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +66,7 @@ class Judge:
         self.model = model
         self.vocabulary = model.vocabulary
         self.promises = {a: a.refinement for a in model.kernel.arrays if a.refinement}
-        self._solver = Solver()
+        self._solver = model.solver
 
     def example(
         self, fault: Iterable[Condition], promises: Promises, quick: bool = False
@@ -88,15 +88,20 @@ class Judge:
         `possible` need hold only for some contents.
         """
         certain = list(map(self.vocabulary.certain, fault))
-        found = self._smallest([*certain, *possible], variables)
-        return found if found and found.confirms(certain) else None
-
-    def _smallest(self, facts: Sequence[Condition], variables: Iterable[Sym]) -> Witness | None:
-        facts = self.vocabulary.complete(facts, promises={})
-        best = self._solver.decide(facts)
-        if not isinstance(best, Values):
+        order = [*(item.variable for item in self.model.inputs), *variables]
+        values = self.nearest([*certain, *possible], dict.fromkeys(order, 0))
+        if values is None:
             return None
-        values = best
+        witness = Witness(self.model, values)
+        return witness if witness.confirms(certain) else None
+
+    def nearest(self, facts: Sequence[Condition], aims: Mapping[Sym, int]) -> Values | None:
+        """The solution nearest to `aims`, taken in order. No solver's whim decides it."""
+        facts = self.vocabulary.complete(facts, promises={})
+        first = self._solver.decide(facts)
+        if not isinstance(first, Values):
+            return None
+        values = first
 
         def narrowed(*more: Condition) -> bool:
             nonlocal values
@@ -106,20 +111,21 @@ class Judge:
                 values = found
             return True
 
-        order = [*(item.variable for item in self.model.inputs), *variables]
+        def near(variable: Sym, reach: int) -> Condition:
+            return within(variable, aims[variable] - reach, aims[variable] + reach + 1)
+
         for cap in _CAPS:
-            if narrowed(*(caps := [within(variable, -cap, cap + 1) for variable in order])):
+            if narrowed(*(caps := [near(variable, cap) for variable in aims])):
                 facts += caps
                 break
-        for variable in order:
+        for variable, aim in aims.items():
             least = 0
-            while least < abs(values[variable]):
-                reach = (least + abs(values[variable])) // 2
-                if not narrowed(within(variable, -reach, reach + 1)):
+            while least < (distance := abs(values[variable] - aim)):
+                if not narrowed(near(variable, reach := (least + distance) // 2)):
                     least = reach + 1
-            narrowed(equal(variable, abs(values[variable])))
+            narrowed(equal(variable, aim + distance))
             facts.append(equal(variable, values[variable]))
-        return Witness(self.model, values)
+        return values
 
     def doubt(self, fault: Iterable[Condition]) -> str:
         """Why a fault has neither a proof nor a witness."""

@@ -18,10 +18,13 @@ MemoryOp = ops.Load | ops.Store | ops.Atomic
 
 @dataclass(frozen=True)
 class Waiver:
-    """An access whose races `tile.unchecked` waives."""
+    """A reason given to `tile.unchecked`, with the first access that it covers."""
 
     reason: str
     position: Position | None
+
+    def __str__(self) -> str:
+        return f"unchecked at {self.position}: {self.reason}"
 
 
 @dataclass(frozen=True)

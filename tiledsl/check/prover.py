@@ -12,14 +12,18 @@ from tiledsl.check.judge import Judge
 from tiledsl.check.model.reading import read
 from tiledsl.check.proofs import Proofs, Waiver
 from tiledsl.check.races import races
+from tiledsl.check.solver import Solver
 from tiledsl.errors import Diagnostic
 from tiledsl.ir import ops
 from tiledsl.ir.types import Role
 
 
-def prove(kernel: ops.Kernel) -> Proofs:
-    """Checks a kernel for all sizes, scalars, block sizes and array contents."""
-    judge = Judge(read(kernel))
+def prove(kernel: ops.Kernel, solver: Solver | None = None) -> Proofs:
+    """Checks a kernel for all sizes, scalars, block sizes and array contents.
+
+    Variants of one kernel pose mostly the same questions, so they gain by sharing a `solver`.
+    """
+    judge = Judge(read(kernel, solver or Solver()))
     sites = judge.model.sites
     found = list(unmet_requirements(judge))
 
@@ -34,12 +38,15 @@ def prove(kernel: ops.Kernel) -> Proofs:
     gaps = {a.name: list(coverage(judge, a)) for a in kernel.arrays if a.role is Role.OUT}
     found += (finding for findings in gaps.values() for finding in findings)
 
-    waived = ((site.op.access.unchecked, site.op.at) for site in sites)
+    waivers: dict[str, Waiver] = {}
+    for site in sites:
+        if (reason := site.op.access.unchecked) is not None:
+            waivers.setdefault(reason, Waiver(reason, site.op.at))
     return Proofs(
         diagnostics=distinct(replace(finding, kernel=kernel.name) for finding in found),
         guards=guards,
         uncovered=tuple(name for name, findings in gaps.items() if findings),
-        waivers=tuple(dict.fromkeys(Waiver(why, at) for why, at in waived if why is not None)),
+        waivers=tuple(waivers.values()),
     )
 
 

@@ -2,32 +2,59 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from functools import cached_property
+from typing import Any, cast
 
-from tiledsl.check.prover import prove
-from tiledsl.errors import Diagnostic, KernelError
-
-if TYPE_CHECKING:
-    from collections.abc import Mapping
-
-    from tiledsl.capability.target import Target
-    from tiledsl.codegen.backend import Backend
-    from tiledsl.frontend import Definition
+from tiledsl import capability, frontend
+from tiledsl.capability import Target
+from tiledsl.check.proofs import Proofs, Waiver
+from tiledsl.check.prover import distinct, prove
+from tiledsl.check.samples import sample_problem
+from tiledsl.check.solver import Solver
+from tiledsl.codegen.backend import Backend, Problem
+from tiledsl.errors import Diagnostic, KernelError, TargetError
+from tiledsl.frontend import Binding, Definition
+from tiledsl.frontend.signature import REQUIRED
+from tiledsl.ir import ops
+from tiledsl.ir.printer import to_text
+from tiledsl.ir.traversal import walk
 
 
 @dataclass(frozen=True)
 class Report:
+    """What the checker says of one kernel on one target."""
+
     kernel: str
     target: str
     diagnostics: tuple[Diagnostic, ...]
+    requires: str = ""
+    """The weakest requirement under which it runs as written. Empty if it is portable."""
+    unchecked: tuple[Waiver, ...] = ()
 
     @property
     def ok(self) -> bool:
         return all(diagnostic.severity != "error" for diagnostic in self.diagnostics)
 
     def __str__(self) -> str:
-        return "\n\n".join(map(str, self.diagnostics)) or f"{self.kernel} runs on {self.target}"
+        verdict = f"{self.kernel} is {'accepted' if self.ok else 'refused'} on {self.target}"
+        return "\n\n".join([*map(str, (*self.diagnostics, *self.unchecked)), verdict])
+
+
+@dataclass(frozen=True)
+class Assessment:
+    """A report, with its diagnostics told apart by whether another target could clear them."""
+
+    report: Report
+    faults: tuple[Diagnostic, ...]
+    misfits: tuple[Diagnostic, ...]
+    checked: bool
+    """The kernel has default values for all its constants."""
+    provided: bool
+    """The target has all that the kernel states that it requires."""
+    planned: bool
+    """A backend was there to ask for a schedule."""
 
 
 def report(
@@ -37,14 +64,134 @@ def report(
     pins: Mapping[str, int] | None = None,
 ) -> Report:
     """Checks each of the default bindings. A backend, if given, is asked for a schedule too."""
-    from tiledsl import capability, frontend
+    return Checker(definition, pins or {}).assess(target, backend).report
 
-    found: list[Diagnostic] = []
-    for binding in definition.default_bindings():
+
+@dataclass(frozen=True)
+class _Variant:
+    kernel: ops.Kernel
+    proofs: Proofs
+
+    @cached_property
+    def requires(self) -> str:
         try:
-            kernel = frontend.translate(definition, binding, target)
-            found += [*prove(kernel).diagnostics, *capability.match(kernel, target)]
+            return capability.weakest_requirement(self.kernel)
+        except TargetError:
+            return ""  # Matching reports the expression that cannot be read.
+
+
+class _Spy:
+    """Stands for a target, to learn whether a kernel's meaning depends on it."""
+
+    def __init__(self, target: Target) -> None:
+        self._target = target
+        self.consulted = False
+
+    def __getattr__(self, name: str) -> Any:
+        self.consulted = True
+        return getattr(self._target, name)
+
+
+class Checker:
+    """Checks one kernel, and does only once the work that its targets share."""
+
+    def __init__(self, definition: Definition, pins: Mapping[str, int]) -> None:
+        self._definition, self._pins = definition, pins
+        self._solver = Solver()
+        self._portable: dict[Binding, _Variant | KernelError] = {}
+        self._by_text: dict[str, _Variant] = {}
+        self._problems: dict[ops.Kernel, tuple[ops.Kernel, Problem]] = {}
+
+    def assess(self, target: Target, backend: Backend | None) -> Assessment:
+        faults: list[Diagnostic] = []
+        misfits: list[Diagnostic] = []
+        variants: list[_Variant] = []
+        try:
+            bindings = self._definition.default_bindings()
+            faults += [] if bindings else [self._not_checked()]
         except KernelError as error:
-            found += error.diagnostics
-    stamped = (replace(d, kernel=definition.name, target=target.name) for d in found)
-    return Report(definition.name, target.name, tuple(stamped))
+            bindings, faults = [], list(error.diagnostics)
+        checked = bool(bindings) or faults[0].severity == "error"
+        for binding in bindings:
+            variant = self._variant(binding, target)
+            if isinstance(variant, KernelError):
+                for d in variant.diagnostics:
+                    (misfits if d.code == "capability" else faults).append(d)
+                continue
+            variants.append(variant)
+            faults += variant.proofs.diagnostics
+            misfits += (matched := capability.match(variant.kernel, target))
+            if backend and variant.proofs.ok and all(d.severity != "error" for d in matched):
+                misfits += self._schedule_errors(variant, target, backend)
+
+        def stamped(found: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
+            return distinct(
+                replace(d, kernel=self._definition.name, target=target.name) for d in found
+            )
+
+        stated = {at for variant in variants for _, at in variant.kernel.requires}
+        requires = list(dict.fromkeys(variant.requires for variant in variants))
+        waivers = dict.fromkeys(waiver for variant in variants for waiver in variant.proofs.waivers)
+        either = (
+            " | ".join(f"({text})" for text in requires) if len(requires) > 1 else "".join(requires)
+        )
+        return Assessment(
+            Report(
+                self._definition.name,
+                target.name,
+                stamped(faults + misfits),
+                either if all(requires) else "",
+                tuple(waivers),
+            ),
+            stamped(faults),
+            stamped(misfits),
+            checked,
+            provided=stated.isdisjoint(d.position for d in misfits if d.severity == "error"),
+            planned=backend is not None,
+        )
+
+    def _not_checked(self) -> Diagnostic:
+        signature = self._definition.signature
+        names = ", ".join(
+            c.name for c in signature.constants if c.default is REQUIRED and not c.fixes
+        )
+        return Diagnostic(
+            "syntax",
+            f"this kernel is checked only when it is called, since {names} has no default",
+            signature.at,
+            "note",
+            help="give each constant a default",
+        )
+
+    def _variant(self, binding: Binding, target: Target) -> _Variant | KernelError:
+        if binding in self._portable:
+            return self._portable[binding]
+        spy = _Spy(target)
+        variant: _Variant | KernelError
+        try:
+            kernel = frontend.translate(self._definition, binding, cast(Target, spy))
+        except KernelError as error:
+            variant = error
+        else:
+            text = to_text(kernel) + repr([op.at for op in walk(kernel.body)])
+            if text not in self._by_text:
+                self._by_text[text] = _Variant(kernel, prove(kernel, self._solver))
+            variant = self._by_text[text]
+        if not spy.consulted:
+            self._portable[binding] = variant
+        return variant
+
+    def _schedule_errors(
+        self, variant: _Variant, target: Target, backend: Backend
+    ) -> tuple[Diagnostic, ...]:
+        """Dims that a tile holds whole are the least, so that no error rests on the sample."""
+        kernel = variant.kernel
+        try:
+            if kernel not in self._problems:
+                problem = sample_problem(kernel, 1, {}, self._pins, self._solver)
+                self._problems[kernel] = variant.proofs.apply(kernel), problem
+            proved, problem = self._problems[kernel]
+            backend.plan(proved, target, problem, self._pins)
+        except KernelError as error:
+            return error.diagnostics
+        return ()

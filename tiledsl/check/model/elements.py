@@ -75,6 +75,8 @@ class Elements:
         self.inputs: dict[Value, Expr] = {}
         self.origins: dict[Value, tuple[ops.Op | None, Place]] = {}
         """Where each value is defined, and by which operation if it is a result."""
+        self.unknowns: dict[Value, dict[Sym, Position]] = {}
+        """The elements of each value that were asked for, and could not be told."""
         self._written: dict[ops.Op | None, set[str]] = {None: written(kernel.body)}
         self._steps = 0
 
@@ -138,7 +140,9 @@ class Elements:
         return op if self._steps > 0 else None, place, at
 
     def _unknown(self, value: Value, place: Place, at: Position) -> Expr:
-        return self.vocabulary.unknown(Unknown(value, place.counters + at, range_of(value.dtype)))
+        symbol = self.vocabulary.unknown(Unknown(value, place.counters + at, range_of(value.dtype)))
+        self.unknowns.setdefault(value, {})[symbol] = at
+        return symbol
 
     def _integer(self, value: Value, at: Position) -> Expr:
         """A bool counts as 0 or 1."""

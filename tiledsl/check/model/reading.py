@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import re
 from collections import Counter
 from dataclasses import dataclass, field
 
 from tiledsl.check.model.elements import WORD, Elements, range_of
+from tiledsl.check.model.induction import Induction
 from tiledsl.check.model.intervals import Interval
 from tiledsl.check.model.logic import both, coincide, either, inside, within
 from tiledsl.check.model.places import Level, Place, Site
 from tiledsl.check.model.vocabulary import Named, Unknown, Vocabulary
 from tiledsl.check.proofs import MemoryOp
+from tiledsl.check.solver import Solver
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, at_most, equal, less
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, cdiv, minimum
@@ -34,6 +37,7 @@ class Input:
 class Model:
     kernel: ops.Kernel
     vocabulary: Vocabulary
+    solver: Solver
     root: Place
     inputs: list[Input] = field(default_factory=list)
     extents: dict[str, tuple[Expr, ...]] = field(default_factory=dict)
@@ -42,17 +46,17 @@ class Model:
     demands: list[tuple[ops.Require, Place, Condition]] = field(default_factory=list)
 
 
-def read(kernel: ops.Kernel) -> Model:
-    reader = _Reader(kernel)
+def read(kernel: ops.Kernel, solver: Solver) -> Model:
+    reader = _Reader(kernel, solver)
     reader.region(kernel.body, reader.model.root)
     return reader.model
 
 
 class _Reader:
-    def __init__(self, kernel: ops.Kernel) -> None:
+    def __init__(self, kernel: ops.Kernel, solver: Solver) -> None:
         self.vocabulary = Vocabulary()
         self.elements = Elements(self.vocabulary, kernel)
-        self.model = Model(kernel, self.vocabulary, Place())
+        self.model = Model(kernel, self.vocabulary, solver, Place())
         self._coordinates: dict[tuple[Expr, int], Sym] = {}
         self._declare(kernel)
 
@@ -133,11 +137,13 @@ class _Reader:
 
     def _loop(self, op: ops.Loop, place: Place) -> None:
         inner = self._enter(op, op.range, place)
+        running = self.vocabulary.unknown(Unknown(op, inner.counters, Interval(0, 1)))
+        reached = either(equal(inner.levels[-1].turn, 0), less(0, running))
+        self.region(op.body, inner.given(reached) if op.breaks else inner)
+        induction = Induction(self.elements, self.model.solver, op, inner)
+        induction.solve_carried()
         if op.breaks:
-            running = Unknown(op, inner.counters, Interval(0, 1))
-            first = equal(inner.levels[-1].turn, 0)
-            inner = inner.given(either(first, less(0, self.vocabulary.unknown(running))))
-        self.region(op.body, inner)
+            induction.solve_running(running)
 
     def _enter(self, owner: ops.Loop | ops.Grid, over: ops.Range | None, place: Place) -> Place:
         match over:
@@ -184,4 +190,5 @@ class _Reader:
 
 
 def user_name(symbol: Sym) -> str:
-    return symbol.name.partition(".")[0]
+    """Without the part of a span that it is, or the number that tells it from a namesake."""
+    return re.split("[.#]", symbol.name)[0]

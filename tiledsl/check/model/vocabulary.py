@@ -85,6 +85,11 @@ class Vocabulary:
             self.meanings[symbol] = meaning
         return self._symbols[meaning]
 
+    def redefine(self, symbol: Sym, meaning: Meaning) -> None:
+        """Replaces an `Unknown` by what it has turned out to be."""
+        self.meanings[symbol] = meaning
+        self._definitions.pop(symbol, None)
+
     def interval(self, expr: Expr) -> Interval:
         return interval(expr, self._intervals)
 

@@ -1,0 +1,77 @@
+"""A call that a kernel accepts, for planning and compiling without example arguments."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from tiledsl.check.judge import Judge
+from tiledsl.check.model.reading import read
+from tiledsl.check.solver import Solver
+from tiledsl.codegen.backend import ALIGNMENT, Placement, Problem
+from tiledsl.errors import Diagnostic, KernelError
+from tiledsl.ir import ops
+from tiledsl.ir.conditions import equal
+from tiledsl.ir.expr import Sym
+from tiledsl.ir.traversal import walk
+from tiledsl.schedule.sizes import shaping_symbols
+
+_LOOPED, _OTHER = 4096, 8
+
+
+def sample_problem(
+    kernel: ops.Kernel,
+    whole: int,
+    sizes: Mapping[str, int],
+    pins: Mapping[str, int],
+    solver: Solver,
+) -> Problem:
+    """Row-major arrays with the given `sizes`, and other sizes as typical as `where` allows.
+
+    A dim that a tile holds whole is near `whole`. One that is cut into blocks is large enough for
+    several of them.
+    """
+    spans = [over for over in _ranges(kernel) if isinstance(over, ops.Spans)]
+    looped = {symbol for over in spans for symbol in over.high.symbols}
+    largest = max(_LOOPED, *pins.values(), *(over.size.constant or 0 for over in spans), 0)
+    shaping = shaping_symbols(kernel)
+
+    def typical(symbol: Sym) -> int:
+        if symbol in shaping:
+            return whole
+        return largest if symbol in looped else _OTHER
+
+    judge = Judge(read(replace(kernel, body=ops.Region()), solver))
+    root = judge.model.root
+    variables = {
+        s: v for s in (*kernel.dims, *kernel.integers) if isinstance(v := root.symbols[s], Sym)
+    }
+    given = [
+        equal(v, sizes[symbol.name]) for symbol, v in variables.items() if symbol.name in sizes
+    ]
+    values = judge.nearest([*given, *root.facts], {v: typical(s) for s, v in variables.items()})
+    if values is None:
+        chosen = ", ".join(f"{name}={size}" for name, size in sizes.items())
+        message = "no sizes were found that meet `where` and the shapes" + (
+            chosen and f", given {chosen}"
+        )
+        raise KernelError([Diagnostic("shape", message, kernel.at, kernel=kernel.name)])
+    numbers = {symbol: values[variable] for symbol, variable in variables.items()}
+    shapes = {a.name: tuple(extent.evaluate(numbers) for extent in a.shape) for a in kernel.arrays}
+    return Problem(
+        {s: n for s, n in numbers.items() if s in kernel.dims or s in shaping},
+        {name: _row_major(shape) for name, shape in shapes.items()},
+        frozenset(scalar.name for scalar in kernel.scalars if scalar.dtype.is_float),
+    )
+
+
+def _ranges(kernel: ops.Kernel) -> Iterator[ops.Range | None]:
+    for op in walk(kernel.body):
+        if isinstance(op, ops.Grid | ops.Loop):
+            yield from op.ranges if isinstance(op, ops.Grid) else (op.range,)
+
+
+def _row_major(shape: tuple[int, ...]) -> Placement:
+    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return Placement(shape, strides, ALIGNMENT)

@@ -59,6 +59,11 @@ class Layout:
                     raise ValueError(f"the digits along axis {axis} overlap")
                 period = digit.stride * digit.size
 
+    @staticmethod
+    def replicated(threads: int) -> Layout:
+        """Every thread holds every element."""
+        return Layout((Digit(threads),))
+
     @property
     def threads(self) -> int:
         return count(self.digits)

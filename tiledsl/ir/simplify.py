@@ -16,6 +16,7 @@ import numpy as np
 
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.conditions import Compare, Condition, Junction, Relation
+from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import i64
 from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, as_expr, maximum, minimum
 from tiledsl.ir.pruning import prune
@@ -47,6 +48,13 @@ def simplify(region: ops.Region) -> ops.Region:
 
 def written_memory(region: ops.Region) -> set[str]:
     return {op.access.array.memory for op in walk(region) if isinstance(op, ops.Store | ops.Atomic)}
+
+
+def is_zero(op: ops.Op | None) -> bool:
+    """Whether `op` makes a tile with no bit set."""
+    if not isinstance(op, ops.Constant):
+        return False
+    return not any(convert(np.array(op.number), op.result.dtype).tobytes())
 
 
 def permutation(view: ops.View) -> tuple[int | None, ...] | None:
@@ -219,7 +227,7 @@ class _Simplifier:
         for acc, product in (operands, operands[::-1]) if primitive is primitives.ADD else ():
             dot = self._made.get(product)
             if (
-                isinstance(dot, ops.Dot)
+                type(dot) is ops.Dot
                 and self._number(dot.acc) == 0
                 and self._uses[product] == 1
                 and acc.shape == product.shape

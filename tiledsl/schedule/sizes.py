@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from tiledsl.ir import ops
-from tiledsl.ir.expr import Sym
+from tiledsl.ir.expr import Expr, Sym
 from tiledsl.ir.traversal import results, walk
 
 
@@ -24,9 +24,14 @@ def capacity_for(size: int) -> int:
     return power * 3 // 4 if size <= power * 3 // 4 else power
 
 
-def shaping_symbols(kernel: ops.Kernel) -> set[Sym]:
-    """The dims and `int` arguments that some tile's extent depends on directly."""
+def extents_of(kernel: ops.Kernel) -> list[Expr]:
+    """Every extent of a tile, in order of first appearance."""
     shapes = [value.shape for op in walk(kernel.body) for value in results(op)]
     shapes += [op.access.shape for op in walk(kernel.body) if isinstance(op, ops.Store)]
-    used = {symbol for shape in shapes for extent in shape for symbol in extent.symbols}
+    return list(dict.fromkeys(extent for shape in shapes for extent in shape))
+
+
+def shaping_symbols(kernel: ops.Kernel) -> set[Sym]:
+    """The dims and `int` arguments that some tile's extent depends on directly."""
+    used = {symbol for extent in extents_of(kernel) for symbol in extent.symbols}
     return used & {*kernel.dims, *kernel.integers}

@@ -24,7 +24,7 @@ class TensorMap:
 class Launch:
     """The function takes its tensor maps, by value, and then `words` arguments of 8 bytes.
 
-    It is right for any number of blocks, since each block loops over its share of the programs.
+    Launch as many blocks as `blocks` says.
     """
 
     name: str

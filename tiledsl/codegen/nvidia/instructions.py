@@ -20,8 +20,9 @@ EX2 = Primitive("ex2.approx", 1, FLOATS, np.exp2)
 EX2_FTZ = Primitive("ex2.approx.ftz", 1, FLOATS, lambda x: _flushed(np.exp2(x)))
 RCP_FTZ = Primitive("rcp.approx.ftz", 1, FLOATS, lambda x: _flushed(1 / _flushed(x)))
 RSQRT = Primitive("rsqrt.approx", 1, FLOATS, lambda x: 1 / np.sqrt(x))
+RCP_FTZ = Primitive("rcp.approx.ftz", 1, FLOATS, lambda x: np.where(abs(x) > 2.0**126, 0, 1 / x))
 DIV_FULL = Primitive("div.full", 2, FLOATS, np.divide)
-APPROXIMATE = (EX2, EX2_FTZ, RCP_FTZ, RSQRT, DIV_FULL)
+APPROXIMATE = (EX2, EX2_FTZ, RCP_FTZ, RSQRT, RCP_FTZ, DIV_FULL)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,0 +1,134 @@
+"""The few facts about a call that GPU code is specialized on."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+from tiledsl.codegen.backend import ALIGNMENT, Placement, Problem, outermost_grids
+from tiledsl.ir import ops
+from tiledsl.ir.bounds import Bounds
+from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.traversal import walk
+from tiledsl.ir.types import Array
+from tiledsl.schedule.sizes import SizeClass, capacity_for, extents_of, shaping_symbols
+
+SMALL = 1 << 30
+"""Below this, sizes and offsets leave room for a tile's overhang in 32 bits."""
+_MATRIX_STEP, _MATRIX_LIMIT = 16, 256
+
+
+@dataclass(frozen=True)
+class Storage:
+    unit_axis: int | None
+    """The axis whose elements are adjacent."""
+    aligned: bool
+    """Every row along `unit_axis` starts at a multiple of `ALIGNMENT` bytes."""
+    forward: bool
+    """It has elements, and no stride is zero or negative."""
+    compact: bool
+    """Every offset into it is below `SMALL`."""
+
+
+@dataclass(frozen=True)
+class Facts:
+    arrays: dict[str, Storage]
+    sizes: dict[Sym, SizeClass]
+    extents: dict[Expr, int]
+    """The capacity of each extent that several sizes make up."""
+    positive: tuple[str, ...]
+    small: bool
+    """Every dim is below `SMALL`."""
+    few_programs: bool
+    """So is the number of programs in each grid, whatever the block sizes."""
+
+    @staticmethod
+    def of(kernel: ops.Kernel, problem: Problem) -> Facts:
+        scratch = [op.array for op in walk(kernel.body) if isinstance(op, ops.Scratch)]
+        placements = {array.name: _row_major(array, problem) for array in scratch}
+        placements |= {array.name: problem.arrays[array.name] for array in kernel.arrays}
+        small = all(problem.sizes[dim] < SMALL for dim in kernel.dims)
+        sizes = {dim: SizeClass(0, SMALL if small else ops.DIM_LIMIT) for dim in kernel.dims}
+
+        known = [e for e in extents_of(kernel) if e.symbols and e.symbols <= problem.sizes.keys()]
+        shaping = shaping_symbols(kernel)
+        multiplied = {
+            e
+            for op in walk(kernel.body)
+            if isinstance(op, ops.Dot)
+            for e in (*op.a.shape, *op.b.shape)
+        }
+
+        def capacity(extent: Expr) -> int:
+            size = max(extent.evaluate(problem.sizes), 1)
+            if extent in multiplied and size <= _MATRIX_LIMIT:
+                return -(-size // _MATRIX_STEP) * _MATRIX_STEP
+            # The waste of coarse classes would multiply across a tile's axes.
+            return (
+                capacity_for(size)
+                if len(shaping) == 1 or size > 512
+                else 1 << (size - 1).bit_length()
+            )
+
+        for symbol in sorted(shaping, key=str):
+            size, limit = problem.sizes[symbol], capacity(symbol)
+            sizes[symbol] = SizeClass(0, limit - 1) if 0 <= size < limit else SizeClass(size, size)
+
+        arrays = {}
+        for array in (*kernel.arrays, *scratch):
+            arrays[array.name] = storage = _storage(array, placements[array.name])
+            if storage.aligned and storage.unit_axis is not None:
+                vector = ALIGNMENT // array.dtype.itemsize
+                for symbol in array.shape[storage.unit_axis].symbols & sizes.keys():
+                    if problem.sizes[symbol] % vector == 0:
+                        old = sizes[symbol]
+                        sizes[symbol] = SizeClass(old.low, old.high, max(old.multiple, vector))
+        extents = {extent: capacity(extent) for extent in known if not isinstance(extent, Sym)}
+        few = all(_is_few(grid, problem) for grid in outermost_grids(kernel.body))
+        return Facts(arrays, sizes, extents, tuple(sorted(problem.positive)), small, few)
+
+    @property
+    def exact(self) -> dict[Sym, int]:
+        return {symbol: size.low for symbol, size in self.sizes.items() if size.low == size.high}
+
+    def bounds(self) -> Bounds:
+        bounds = Bounds()
+        for symbol, size in self.sizes.items():
+            bounds = bounds.within(symbol, size.low, size.high, size.multiple)
+        return bounds
+
+
+def _row_major(array: Array, problem: Problem) -> Placement | None:
+    """Where a scratch array lies, unless its shape is known only during the call."""
+    if not all(extent.symbols <= problem.sizes.keys() for extent in array.shape):
+        return None
+    shape = tuple(extent.evaluate(problem.sizes) for extent in array.shape)
+    return Placement(shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))), ALIGNMENT)
+
+
+def _is_few(grid: ops.Grid, problem: Problem) -> bool:
+    lengths = [r.high - r.low if isinstance(r, ops.Spans) else r.count for r in grid.ranges]
+    if any(isinstance(op, ops.Grid) for op in walk(grid.body)) or not all(
+        n.symbols <= problem.sizes.keys() for n in lengths
+    ):
+        return False
+    return math.prod(max(n.evaluate(problem.sizes), 1) for n in lengths) < SMALL
+
+
+def _span(placement: Placement) -> int:
+    return sum(
+        max(n - 1, 0) * abs(s) for n, s in zip(placement.shape, placement.strides, strict=True)
+    )
+
+
+def _storage(array: Array, placement: Placement | None) -> Storage:
+    if placement is None:
+        return Storage(array.rank - 1, aligned=array.rank == 1, forward=False, compact=False)
+    # Nothing ever steps along an axis of one element, so its stride says nothing.
+    stepped = {axis: s for axis, s in enumerate(placement.strides) if placement.shape[axis] > 1}
+    unit = [axis for axis in range(array.rank) if stepped.get(axis, 1) == 1]
+    unit_axis = max(unit, key=lambda axis: (axis in stepped, axis), default=None)
+    steps = [s * array.dtype.itemsize for axis, s in stepped.items() if axis != unit_axis]
+    aligned = unit_axis is not None and math.gcd(placement.alignment, *steps) == ALIGNMENT
+    forward = all(placement.shape) and all(stride > 0 for stride in stepped.values())
+    return Storage(unit_axis, aligned, forward, _span(placement) < SMALL)

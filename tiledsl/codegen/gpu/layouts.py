@@ -1,0 +1,258 @@
+"""Chooses a layout for every tile that lives in registers.
+
+Products anchor layouts, and then memory accesses do, the largest first. Each anchor spreads as far
+as it can without moving data. Where two meet, lowering converts through shared memory. Tiles that
+are computed from positions alone get no layout: they are recomputed in whichever one is asked for.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+
+from tiledsl.codegen.backend import ALIGNMENT
+from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.pipeline import contiguous_axis
+from tiledsl.codegen.gpu.staged import Await, Issue, Pack, sizes
+from tiledsl.ir import ops
+from tiledsl.ir.expr import ONE, Coord, Expr
+from tiledsl.ir.layout import Digit, Layout
+from tiledsl.ir.simplify import permutation
+from tiledsl.ir.traversal import operands, results, walk
+from tiledsl.ir.types import Shape, Value
+
+Node = Value | ops.Store
+"""A store has a layout too, which its value and its indices are brought to."""
+_Edge = Callable[[Layout], Layout | None]
+
+
+def fitted(layout: Layout, shape: Shape) -> Layout:
+    """The layout of a tile of this shape that is broadcast to a tile in `layout`."""
+    if not shape:
+        return Layout.replicated(layout.threads)
+    return layout.moved([None if extent == ONE else axis for axis, extent in enumerate(shape)])
+
+
+def viewed(view: ops.View, layout: Layout) -> Layout | None:
+    """The layout of a view's source in which no element of the result changes threads."""
+    moves: dict[int, tuple[int, int]] = {}
+    for source_axis, subscript in enumerate(view.index):
+        if not isinstance(subscript, Expr) or subscript.symbols or len(subscript.axes) > 1:
+            return None
+        for axis in subscript.axes:
+            parts = subscript.split(Coord(axis))
+            if parts is None or parts[0].offset < 1 or axis in moves:
+                return None
+            moves[axis] = source_axis, parts[0].offset
+    source = Layout(
+        tuple(
+            Digit(digit.size, moves[digit.axis][0], digit.stride * moves[digit.axis][1])
+            if digit.axis in moves
+            else Digit(digit.size)
+            for digit in layout.digits
+        )
+    )
+    for axis, (source_axis, slope) in moves.items():
+        subscript, size = view.index[source_axis], sizes(view.source.shape)[source_axis]
+        assert isinstance(subscript, Expr)
+        wanted = {
+            subscript.offset + slope * p
+            for p in layout.offsets(axis, sizes(view.result.shape)[axis])
+        }
+        # Each register must be one of the source's own, or lie wholly past its end.
+        if not all(p >= size for p in wanted.difference(source.offsets(source_axis, size))):
+            return None
+    return source
+
+
+def coalesced(
+    shape: Sequence[int], along: int | None, vector: int, threads: int, warp: int
+) -> Layout:
+    """Neighbouring lanes hold neighbouring runs of up to `vector` elements along one axis."""
+    order = sorted((a for a, size in enumerate(shape) if size > 1), key=lambda a: (a != along, -a))
+    strides = dict.fromkeys(order, 1)
+    if order:
+        spare = max(math.prod(shape) // threads, 1)
+        strides[order[0]] = math.gcd(vector, shape[order[0]], 1 << spare.bit_length() - 1)
+    digits: list[Digit] = []
+
+    def place(factor: int, axes: Sequence[int]) -> None:
+        def waste(axis: int) -> float:
+            period = strides[axis] * factor
+            return -(-shape[axis] // period) * period / shape[axis]
+
+        open_axes = [axis for axis in axes if strides[axis] < shape[axis]]
+        axis = min(open_axes, key=lambda axis: max(waste(axis), 1.25), default=None)
+        digits.append(Digit(factor) if axis is None else Digit(factor, axis, strides[axis]))
+        if axis is not None:
+            strides[axis] *= factor
+
+    for _ in range(warp.bit_length() - 1):
+        place(2, order)
+    # Warps take whole rows where they can, so that a reduction along a row stays in one warp.
+    for factor in _prime_factors(threads // warp):
+        place(factor, order[1:] + order[:1])
+    return Layout(tuple(digits))
+
+
+def _prime_factors(number: int) -> list[int]:
+    smallest = next((p for p in range(2, number + 1) if number % p == 0), None)
+    return [] if smallest is None else [smallest, *_prime_factors(number // smallest)]
+
+
+def access_layout(access: ops.Access, facts: Facts, threads: int, warp: int) -> Layout:
+    aligned = facts.arrays[access.array.name].aligned
+    vector = ALIGNMENT // access.array.dtype.itemsize if aligned else 1
+    return coalesced(sizes(access.shape), contiguous_axis(access, facts), vector, threads, warp)
+
+
+def product_layouts(issue: Issue, threads: int) -> tuple[Layout, Layout]:
+    """The layouts of the accumulator, and of the left operand if that is in registers."""
+    unit = issue.unit
+    assert unit.acc_fragment and unit.a_fragment
+    rows, columns = sizes(issue.result.shape)
+    groups = threads // unit.acc_fragment.threads.threads
+    down = math.gcd(rows // unit.m, groups)
+    across = math.gcd(columns // 64, groups // down) if columns % 64 == 0 else 1
+    stacked, copies = Digit(down, 0, unit.m), Digit(groups // down // across)
+    return (
+        Layout(
+            (
+                *unit.acc_fragment.threads.digits,
+                stacked,
+                Digit(across, 1, columns // across),
+                copies,
+            )
+        ),
+        Layout((*unit.a_fragment.threads.digits, stacked, Digit(across), copies)),
+    )
+
+
+def _register_block(shape: Sequence[int], threads: int, warp: int) -> Layout:
+    """For multiply-adds: each thread holds a block, so that it loads little for each of them."""
+    *_, rows, columns = shape
+    if len(shape) > 2 or rows % 16 or columns % 32 or threads % warp or warp != 32:
+        return coalesced(shape, len(shape) - 1, 4, threads, warp)
+    warps = threads // warp
+    across = math.gcd(columns // 32, warps, max(columns // 64, 1))
+    return Layout(
+        (Digit(8, 1, 4), Digit(4, 0, 1), Digit(across, 1, 32), Digit(warps // across, 0, 4))
+    )
+
+
+def recomputed(region: ops.Region) -> set[Value]:
+    """The tiles that depend on nothing but positions and scalars."""
+    found: set[Value] = set()
+    for op in walk(region):
+        is_cheap = isinstance(op, ops.Constant | ops.Index | ops.Holds | ops.Map) or (
+            isinstance(op, ops.View) and (permutation(op) is not None or not op.source.shape)
+        )
+        if is_cheap and all(value in found or not value.shape for value in operands(op)):
+            found.update(value for value in results(op) if value.shape)
+    return found
+
+
+def assign_layouts(region: ops.Region, facts: Facts, threads: int, warp: int) -> dict[Node, Layout]:
+    graph = _Graph(recomputed(region))
+    every = list(walk(region))
+    for op in every:
+        graph.connect(op)
+
+    anchors: list[tuple[Node, Layout]] = []
+    for op in every:
+        if isinstance(op, Issue):
+            acc, left = product_layouts(op, threads)
+            anchors += [(op.result, acc), (op.a, left)]
+        elif isinstance(op, ops.Dot):
+            anchors.append((op.result, _register_block(sizes(op.result.shape), threads, warp)))
+    graph.spread(anchors)
+
+    accesses = [op for op in every if isinstance(op, ops.Load | ops.Store | ops.Atomic)]
+    seeds: list[tuple[Node, Shape, ops.Access | None]] = [
+        (op if isinstance(op, ops.Store) else op.result, op.access.shape, op.access)
+        for op in accesses
+    ]
+    params = (param for op in every if isinstance(op, ops.Loop) for param in op.body.params)
+    seeds += [(v, v.shape, None) for v in (*(v for op in every for v in results(op)), *params)]
+    for node, shape, access in sorted(seeds, key=lambda seed: -math.prod(sizes(seed[1]))):
+        if node not in graph.layouts and node not in graph.free:
+            plain = coalesced(sizes(shape), len(shape) - 1, 4, threads, warp)
+            graph.spread([(node, access_layout(access, facts, threads, warp) if access else plain)])
+    return graph.layouts
+
+
+class _Graph:
+    """Which tile's layout follows from which."""
+
+    def __init__(self, free: set[Value]) -> None:
+        self.free = free
+        self.layouts: dict[Node, Layout] = {}
+        self._edges: dict[Node, list[tuple[Node, _Edge]]] = {}
+
+    def spread(self, anchors: Iterable[tuple[Node, Layout]]) -> None:
+        queue = deque(anchors)
+        while queue:
+            node, layout = queue.popleft()
+            if node in self.layouts or node in self.free:
+                continue
+            self.layouts[node] = layout
+            for other, follow in self._edges.get(node, ()):
+                if other not in self.layouts and (followed := follow(layout)):
+                    queue.append((other, followed))
+
+    def _edge(self, source: Node, target: Node, follow: _Edge) -> None:
+        self._edges.setdefault(source, []).append((target, follow))
+
+    def _fit(self, whole: Node, shape: Shape, parts: Iterable[Value]) -> None:
+        """Each of `parts` is broadcast to, or reduced from, `whole`."""
+        for part in parts:
+            self._edge(whole, part, lambda layout, part=part: fitted(layout, part.shape))  # type: ignore[misc]
+            if part.shape == shape:
+                self._edge(part, whole, lambda layout: layout)
+
+    def _alike(self, *groups: Sequence[Value]) -> None:
+        for first, *others in zip(*groups, strict=False):
+            self._fit(first, first.shape, others)
+
+    def connect(self, op: ops.Op) -> None:
+        match op:
+            case ops.Map() | ops.Load() | ops.Atomic() | Pack():
+                self._fit(op.result, op.result.shape, operands(op))
+            case ops.Store(access):
+                self._fit(op, access.shape, operands(op))
+            case ops.Reduce(made, tiles) | ops.Scan(made, tiles):
+                self._fit(tiles[0], tiles[0].shape, (*tiles[1:], *made))
+            case ops.Dot(result, acc=acc) | Issue(result, acc=acc):
+                self._alike([result], [acc])
+            case Await(made, values):
+                self._alike(made, values)
+            case ops.Loop(made, _, inits, body):
+                self._alike(body.params, made, inits, body.yields)
+            case ops.If(made, _, then, otherwise):
+                self._alike(made, then.yields, otherwise.yields)
+            case ops.View(result, source, index):
+                self._fit(result, result.shape, (s for s in index if isinstance(s, Value)))
+                self._edge(result, source, lambda layout: viewed(op, layout))
+                self._edge(source, result, lambda layout: _view_of(op, layout))
+
+
+def _view_of(view: ops.View, source: Layout) -> Layout | None:
+    """The layout in which a view that repeats nothing leaves every element where it is."""
+    axes = [min(s.axes, default=None) if isinstance(s, Expr) else None for s in view.index]
+    if any(extent != ONE and axis not in axes for axis, extent in enumerate(view.result.shape)):
+        return None
+    digits = []
+    for digit in source.digits:
+        axis = None if digit.axis is None else axes[digit.axis]
+        if axis is None or digit.axis is None:
+            digits.append(Digit(digit.size))
+            continue
+        subscript = view.index[digit.axis]
+        parts = subscript.split(Coord(axis)) if isinstance(subscript, Expr) else None
+        slope = parts[0].offset if parts else 0
+        if slope < 1 or digit.stride % slope or axes.count(axis) > 1:
+            return None
+        digits.append(Digit(digit.size, axis, digit.stride // slope))
+    layout = Layout(tuple(digits))
+    return layout if viewed(view, layout) == source else None

@@ -1,0 +1,224 @@
+"""Walks the tile IR of one role, and turns it into lane IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+from tiledsl.codegen.gpu import lanes, memory
+from tiledsl.codegen.gpu.builder import TRUE
+from tiledsl.codegen.gpu.context import Context, Held, Packed, Tile
+from tiledsl.codegen.gpu.lanes import Operand, Register
+from tiledsl.codegen.gpu.layouts import assign_layouts, recomputed, viewed
+from tiledsl.codegen.gpu.products import lower_dot
+from tiledsl.codegen.gpu.programs import Dealer
+from tiledsl.codegen.gpu.reductions import lower_reduce, lower_scan
+from tiledsl.codegen.gpu.shared import Shared
+from tiledsl.codegen.gpu.staged import Fetch, sizes
+from tiledsl.codegen.gpu.views import lower_view
+from tiledsl.errors import CompilerError
+from tiledsl.ir import ops
+from tiledsl.ir import primitives as prim
+from tiledsl.ir.dtypes import i32, i64
+from tiledsl.ir.layout import Point
+from tiledsl.ir.simplify import is_zero
+from tiledsl.ir.traversal import definitions, use_counts
+from tiledsl.ir.types import Value
+
+Extension = Callable[[Context, ops.Op], bool]
+"""Lowers an operation with a chip's own instructions, or gives False."""
+
+
+class Lowering:
+    def __init__(
+        self,
+        ctx: Context,
+        region: ops.Region,
+        dealer: Dealer,
+        extension: Extension,
+        written: set[str],
+        ordered: set[str],
+    ) -> None:
+        self._ctx, self._dealer, self._extension = ctx, dealer, extension
+        self._written, self._ordered = written, ordered
+        self._made, self._uses = definitions(region), use_counts(region)
+        ctx.layouts = assign_layouts(region, ctx.facts, ctx.threads.count, ctx.threads.warp_size)
+        ctx.recipes = {value: self._made[value] for value in recomputed(region)}
+
+    def run(self, region: ops.Region) -> None:
+        ctx = self._ctx
+        chain: list[ops.Map] = []
+        for op in region.ops:
+            result = getattr(op, "result", None)
+            if result in ctx.recipes:
+                continue
+            if isinstance(op, ops.Constant):
+                ctx[op.result] = ctx.compute(op, ctx.everywhere)
+                continue
+            if chain and not (
+                isinstance(op, ops.Map) and self._same_elements(op.result, chain[0].result)
+            ):
+                self._fused(chain)
+                chain = []
+            if isinstance(op, ops.Map):
+                chain.append(op)
+            elif not self._extension(ctx, op):
+                self._lower(op)
+        self._fused(chain)
+
+    def _same_elements(self, a: Value, b: Value) -> bool:
+        return a.shape == b.shape and self._ctx.layouts[a] == self._ctx.layouts[b]
+
+    def _fused(self, chain: Sequence[ops.Map]) -> None:
+        """Takes each element through the whole chain, so that few values are alive at once."""
+        if not chain:
+            return
+        ctx, first = self._ctx, chain[0].result
+        layout, shape = ctx.layouts[first], sizes(first.shape)
+        made: dict[Value, dict[Point, Operand]] = {op.result: {} for op in chain}
+        tiles = {value: Tile(layout, shape, registers) for value, registers in made.items()}
+        tiles |= {v: ctx.fitting(v, layout) for op in chain for v in op.operands if v not in made}
+        for point in layout.registers(shape):
+            for op in chain:
+                operands = [tiles[value].at(point) for value in op.operands]
+                made[op.result][point] = ctx.b.compute(
+                    op.primitive, *operands, dtype=op.result.dtype
+                )
+        for value in made:
+            ctx[value] = tiles[value]
+
+    def _lower(self, op: ops.Op) -> None:
+        ctx = self._ctx
+        if (
+            isinstance(op, ops.Load | ops.Store | ops.Atomic)
+            and op.access.array.memory in self._ordered
+        ):
+            ctx.threads.barrier()
+        match op:
+            case ops.Index(result) | ops.Holds(result):
+                ctx[result] = ctx.compute(op, ctx.everywhere)
+            case ops.View(result) if viewed(op, ctx.layouts[result]):
+                ctx[result] = ctx.compute(op, ctx.layouts[result])
+            case ops.View():
+                lower_view(ctx, op)
+            case ops.Load(_, access, fill):
+                memory.lower_load(
+                    ctx, op, access.array.memory not in self._written, is_zero(self._made.get(fill))
+                )
+            case ops.Store():
+                memory.lower_store(ctx, op)
+            case ops.Atomic(result):
+                memory.lower_atomic(ctx, op, self._uses[result] > 0)
+            case ops.Reduce():
+                lower_reduce(ctx, op)
+            case ops.Scan():
+                lower_scan(ctx, op)
+            case ops.Dot():
+                lower_dot(ctx, op)
+            case Fetch(result, source) if isinstance(shared := ctx[source], Shared):
+                layout = ctx.layouts[result]
+                ctx[result] = Tile(
+                    layout, shared.shape, shared.load(ctx.elements(layout, shared.shape))
+                )
+            case ops.Bind(symbol, value):
+                bounds = ctx.indices.bounds.after(op)
+                wide = ctx.b.cast(ctx.scalar(value), i32 if bounds.exact(symbol, bits=32) else i64)
+                ctx.indices = ctx.indices.binding({symbol: wide}, bounds)
+            case ops.If():
+                self._branch(op)
+            case ops.Loop():
+                self._loop(op)
+            case ops.Grid(_, body):
+                with self._dealer.programs(op, ctx.indices) as symbols, ctx.scope():
+                    ctx.indices = ctx.indices.binding(symbols, ctx.indices.bounds.entering(op))
+                    self.run(body)
+            case _:
+                raise CompilerError(
+                    f"tiledsl has no GPU lowering for {type(op).__name__}, at {op.at}"
+                )
+
+    def _as(self, values: Sequence[Value], homes: Sequence[Value]) -> list[Held]:
+        """Each value, held as the one that it is about to become."""
+        ctx = self._ctx
+        return [
+            ctx.tile(value, ctx.layouts[home])
+            if value in ctx.recipes or isinstance(ctx[value], Tile)
+            else ctx[value]
+            for value, home in zip(values, homes, strict=True)
+        ]
+
+    def _branch(self, op: ops.If) -> None:
+        ctx, b = self._ctx, self._ctx.b
+        condition, bodies = ctx.scalar(op.condition), []
+        variables: list[Held] | None = None
+        for region in (op.then, op.otherwise):
+            with b.nested() as body, ctx.scope():
+                self.run(region)
+                yielded = self._as(region.yields, op.results)
+                variables = variables or [_in_variables(held) for held in yielded]
+                b.assign(_variables(variables), _operands(yielded))
+            bodies.append(tuple(body))
+        b.add(lanes.If(condition, *bodies))
+        for result, held in zip(op.results, variables or (), strict=True):
+            ctx[result] = held
+
+    def _loop(self, op: ops.Loop) -> None:
+        ctx, b, body = self._ctx, self._ctx.b, op.body
+        inits = self._as(op.inits, body.params)
+        carried = [_in_variables(held) for held in inits]
+        b.assign(_variables(carried), _operands(inits))
+        going = b.variable(TRUE) if op.breaks else TRUE
+        with ctx.scope():
+            counter = stop = None
+            if isinstance(over := op.range, ops.Steps):
+                dtype = ctx.indices.width(over.stop)
+                counter, stop = (
+                    b.variable(ctx.indices.value(over.start, dtype)),
+                    ctx.indices.value(over.stop, dtype),
+                )
+                ctx.indices = ctx.indices.binding(
+                    {over.symbol: counter}, ctx.indices.bounds.entering(op)
+                )
+            with b.repeat(
+                lambda: b.every(
+                    going, b.compute(prim.LT, counter, stop) if counter and stop else TRUE
+                )
+            ):
+                for param, held in zip(body.params, carried, strict=True):
+                    ctx[param] = held
+                self.run(body)
+                targets, sources = (
+                    _variables(carried),
+                    _operands(self._as(body.yields[: len(carried)], body.params)),
+                )
+                if isinstance(going, Register):
+                    targets, sources = (
+                        [*targets, going],
+                        [*sources, b.compute(prim.NOT, ctx.scalar(body.yields[-1]))],
+                    )
+                if counter:
+                    targets, sources = [*targets, counter], [*sources, b.plus(counter, 1)]
+                b.assign(targets, sources)
+        for result, held in zip(op.results, carried, strict=True):
+            ctx[result] = held
+
+
+def _operands(helds: Sequence[Held]) -> list[Operand]:
+    return [
+        x
+        for held in helds
+        for x in ([held.base] if isinstance(held, Shared) else held.registers.values())
+    ]
+
+
+def _variables(helds: Sequence[Held]) -> list[Register]:
+    return [operand for operand in _operands(helds) if isinstance(operand, Register)]
+
+
+def _in_variables(held: Held) -> Held:
+    """Fresh variables that can hold the like of this."""
+    if isinstance(held, Tile | Packed):
+        return replace(
+            held, registers={p: Register(x.dtype, variable=True) for p, x in held.registers.items()}
+        )
+    return replace(held, base=Register(held.base.dtype, variable=True))

@@ -1,0 +1,134 @@
+"""Removes masks: those that always hold, and, in a second copy of a body, those of interior blocks.
+
+loop n:                                   loop n:
+    %0 = holds 128 * n + $1 <= row            if 128 * n + 127 <= row:
+    %1 = select %0, %s, -inf         =>           yield %s
+    yield %1                                  else: (the body as it was)
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+
+from tiledsl.codegen.gpu.staged import PaddedAccess, sizes
+from tiledsl.ir import ops, primitives
+from tiledsl.ir.bounds import Bounds
+from tiledsl.ir.builder import Builder
+from tiledsl.ir.conditions import Compare, Condition, Junction, all_of, at_most
+from tiledsl.ir.expr import Apply, Coord, Expr, Operator
+from tiledsl.ir.traversal import bound_symbols, clone, definitions, map_regions, walk
+from tiledsl.ir.types import Shape
+
+
+def conjuncts(condition: Condition, bounds: Bounds) -> Iterator[Condition]:
+    """Conditions that all hold exactly when this one does. `a <= min(b, c)` gives two."""
+    if isinstance(condition, Junction) and condition.every:
+        for part in condition.parts:
+            yield from conjuncts(part, bounds)
+        return
+    if isinstance(condition, Compare) and (slack := condition.slack) is not None:
+        for atoms, factor in slack.terms if bounds.exact(condition.left, condition.right) else ():
+            match atoms:
+                case (Apply(operator, left, right) as atom,) if operator is (
+                    Operator.MIN if factor > 0 else Operator.MAX
+                ):
+                    sides = [slack + factor * (side - atom) for side in (left, right)]
+                    if bounds.exact(*sides):
+                        yield from conjuncts(all_of(*(at_most(0, s) for s in sides)), bounds)
+                        return
+    yield condition
+
+
+def undecided(conditions: Iterable[Condition], bounds: Bounds) -> tuple[Condition, ...]:
+    parts = dict.fromkeys(conjuncts(Junction(True, tuple(conditions)), bounds))
+    return tuple(part for part in parts if not bounds.proves(part))
+
+
+def everywhere(condition: Condition, shape: Shape, bounds: Bounds) -> Compare | None:
+    """The scalar condition under which a linear comparison holds for a whole tile."""
+    if not isinstance(condition, Compare) or (slack := condition.slack) is None:
+        return None
+    if not bounds.over(shape).exact(condition.left, condition.right, slack):
+        return None
+    least: Expr = slack
+    for axis, size in enumerate(sizes(shape)):
+        parts = least.split(Coord(axis))
+        if parts is None or parts[0].constant is None:
+            return None
+        least = parts[1] + min(parts[0].constant * (size - 1), 0)
+    return at_most(0, least)
+
+
+def drop_proved_masks(region: ops.Region, bounds: Bounds) -> ops.Region:
+    kept = []
+    for op in region.ops:
+        match op:
+            case ops.Holds(result, condition):
+                inside = bounds.over(result.shape)
+                parts = undecided([condition], inside)
+                if parts and not inside.proves(condition.negated()):
+                    op = replace(op, condition=all_of(*parts))
+                else:
+                    op = ops.Constant(result, not parts, at=op.at)
+            case ops.Load() | ops.Store() | ops.Atomic() if isinstance(op.access, PaddedAccess):
+                access, inside = op.access, bounds.over(op.access.shape)
+                when, exists = undecided(access.when, inside), undecided(access.exists, inside)
+                op = replace(op, access=replace(access, when=when, exists=exists))
+        inner = bounds.entering(op)
+        kept.append(map_regions(op, lambda body, inner=inner: drop_proved_masks(body, inner)))  # type: ignore[misc]
+        bounds = bounds.after(op)
+    return replace(region, ops=tuple(kept))
+
+
+def specialize_interiors(region: ops.Region, bounds: Bounds) -> ops.Region:
+    """Gives each innermost loop or grid a second body, for blocks that need no mask."""
+    kept = []
+    for op in region.ops:
+        inner = bounds.entering(op)
+        if isinstance(op, ops.Loop | ops.Grid) and not any(
+            isinstance(nested, ops.Loop | ops.Grid) for nested in walk(op.body)
+        ):
+            op = replace(op, body=_versioned(op.body, inner))
+        else:
+            op = map_regions(op, lambda body, inner=inner: specialize_interiors(body, inner))  # type: ignore[misc]
+        kept.append(op)
+        bounds = bounds.after(op)
+    return replace(region, ops=tuple(kept))
+
+
+def _versioned(body: ops.Region, bounds: Bounds) -> ops.Region:
+    hidden = {symbol for op in walk(body) for symbol in bound_symbols(op)}
+    tests = (everywhere(condition, shape, bounds) for condition, shape in _usual(body, bounds))
+    useful = [
+        test
+        for test in dict.fromkeys(tests)
+        if test and not test.variables & hidden and not bounds.proves(test.negated())
+    ]
+    if not useful:
+        return body
+    interior = all_of(*useful)
+    general = replace(body, params=())
+    fast = drop_proved_masks(clone(general, {}), bounds.assuming(interior))
+    made = tuple(replace(value) for value in body.yields)
+    b = Builder()
+    b.add(ops.If(made, b.holds(interior), fast, general))
+    return ops.Region(tuple(b.ops), body.params, made)
+
+
+def _usual(body: ops.Region, bounds: Bounds) -> Iterator[tuple[Condition, Shape]]:
+    """The masks of a body, each turned the way that most elements are likely to go."""
+    made = definitions(body)
+    for op in walk(body):
+        match op:
+            case ops.Load() | ops.Store() | ops.Atomic() if isinstance(op.access, PaddedAccess):
+                conditions = *op.access.when, *op.access.exists
+                yield from ((condition, op.access.shape) for condition in conditions)
+            case ops.Map(_, primitives.SELECT, (flag, chosen, other)) if flag.shape and isinstance(
+                holds := made.get(flag), ops.Holds
+            ):
+                # The branch that is a mere number is taken to be the filler.
+                if bool(chosen.shape) != bool(other.shape):
+                    usual = holds.condition if chosen.shape else holds.condition.negated()
+                    parts = conjuncts(usual, bounds.over(flag.shape))
+                    yield from ((part, flag.shape) for part in parts)

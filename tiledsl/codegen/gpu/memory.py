@@ -1,0 +1,203 @@
+"""Loads, stores and atomics on global memory, by the threads that hold the elements."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from tiledsl.codegen.backend import ALIGNMENT
+from tiledsl.codegen.gpu import lanes
+from tiledsl.codegen.gpu.builder import FALSE, TRUE
+from tiledsl.codegen.gpu.context import Context, Tile
+from tiledsl.codegen.gpu.lanes import Address, Immediate, Operand, Register, Space
+from tiledsl.codegen.gpu.layouts import access_layout
+from tiledsl.codegen.gpu.pipeline import contiguous_axis
+from tiledsl.codegen.gpu.shared import predicate
+from tiledsl.codegen.gpu.staged import PaddedAccess, sizes
+from tiledsl.codegen.gpu.threads import Positions
+from tiledsl.ir import ops
+from tiledsl.ir import primitives as prim
+from tiledsl.ir.conditions import Compare, Condition
+from tiledsl.ir.dtypes import i32, i64
+from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, Sym
+from tiledsl.ir.layout import Layout, Point
+from tiledsl.ir.types import Array, Value
+
+_SECTOR_BYTES = 32
+_WORTH_EXCHANGING = 1024
+"""Fewer elements than this are cheaper to access badly than to pass through shared memory."""
+
+
+def stride_symbol(array: Array, axis: int) -> Sym:
+    return Sym(f"{array.name}#stride{axis}")
+
+
+class Run:
+    """Walks an access in runs of neighbouring elements, each of which is one instruction."""
+
+    def __init__(self, ctx: Context, access: ops.Access, layout: Layout) -> None:
+        assert isinstance(access, PaddedAccess)
+        self._ctx, self._access = ctx, access
+        self._storage = ctx.facts.arrays[access.array.name]
+        self._elements = ctx.elements(layout, sizes(access.shape))
+        self._positions = Positions(ctx.indices, self._elements)
+        self._loaded = {
+            a: ctx.fitting(s, layout) for a, s in enumerate(access.index) if isinstance(s, Value)
+        }
+        self._mask = access.mask and ctx.fitting(access.mask, layout)
+        self._strides = [
+            ONE if axis == self._storage.unit_axis else stride_symbol(access.array, axis)
+            for axis in range(access.array.rank)
+        ]
+        terms = zip(access.index, self._strides, strict=True)
+        self._offset = sum((s * stride for s, stride in terms if isinstance(s, Expr)), ZERO)
+
+    def runs(self, limit: int) -> Iterator[tuple[list[Point], Address, Operand]]:
+        """Each run, its address, and whether it takes part."""
+        axis = contiguous_axis(self._access, self._ctx.facts)
+        width = self._elements.widest_run(
+            axis, math.gcd(limit, vector_width(self._ctx, self._access))
+        )
+        for run in self._elements.runs(axis, width):
+            if (flag := self._takes_part(run[0])) != FALSE:
+                yield run, self._address(run[0]), flag
+
+    def _takes_part(self, point: Point) -> Operand:
+        access, b = self._access, self._ctx.b
+        flags = [self._positions.test(c, point) for c in (*access.when, *access.exists)]
+        for axis in access.guarded:
+            size = self._ctx.indices.value(access.array.shape[axis], i64)
+            index = (
+                self._loaded[axis].at(point)
+                if axis in self._loaded
+                else self._positions.value(_expr(access.index[axis]), point, i64)
+            )
+            flags += [b.compute(prim.LE, 0, index), b.compute(prim.LT, index, size)]
+        flags += [self._mask.at(point)] if self._mask else []
+        return b.every(self._elements.inside(point), *flags)
+
+    def _address(self, point: Point) -> Address:
+        b, array = self._ctx.b, self._access.array
+        dtype = i32 if self._storage.compact else i64
+        offset, number = self._positions.parts(self._offset, point, dtype)
+        if abs(number) >> 20:
+            offset, number = b.plus(offset, number), 0
+        for axis, tile in self._loaded.items():
+            stride = self._ctx.indices.value(self._strides[axis], dtype)
+            offset = b.plus(offset, b.times(b.cast(tile.at(point), dtype), stride))
+        start = b.plus(
+            self._ctx.addresses[array.name], b.times(b.cast(offset, i64), array.dtype.itemsize)
+        )
+        return Address(Space.GLOBAL, start, number * array.dtype.itemsize)
+
+
+def _expr(subscript: ops.Subscript) -> Expr:
+    assert isinstance(subscript, Expr)
+    return subscript
+
+
+def vector_width(ctx: Context, access: PaddedAccess) -> int:
+    """How many neighbouring elements are aligned in memory, and take part or not together."""
+    axis, storage = contiguous_axis(access, ctx.facts), ctx.facts.arrays[access.array.name]
+    if axis is None or storage.unit_axis is None or not storage.aligned:
+        return 1
+    bounds, coord = ctx.indices.bounds, Coord(axis)
+
+    def varies(item: ops.Subscript | None) -> bool:
+        return (
+            axis in item.axes
+            if isinstance(item, Expr)
+            else bool(item and item.shape and item.shape[axis] != ONE)
+        )
+
+    def granule(condition: Condition) -> int:
+        if coord not in condition.variables:
+            return 0
+        slack = condition.slack if isinstance(condition, Compare) else None
+        parts = slack and slack.split(coord)
+        if not parts or parts[0].constant not in (1, -1):
+            return 1
+        return bounds.divisor(parts[1] + (parts[0].constant == -1))
+
+    along = _expr(access.index[storage.unit_axis]).split(coord)
+    others = (s for a, s in enumerate(access.index) if a != storage.unit_axis)
+    if (
+        not along
+        or along[0] != ONE
+        or any(map(varies, (*others, access.mask)))
+        or storage.unit_axis in access.guarded
+    ):
+        return 1
+    granules = map(granule, (*access.when, *access.exists))
+    return math.gcd(ALIGNMENT // access.array.dtype.itemsize, bounds.divisor(along[1]), *granules)
+
+
+def _suitable(ctx: Context, access: ops.Access, layout: Layout, least: int) -> Layout:
+    """`layout`, unless each instruction would touch pieces of fewer than `least` bytes."""
+    assert isinstance(access, PaddedAccess)
+    axis, shape = contiguous_axis(access, ctx.facts), sizes(access.shape)
+    if axis is None or math.prod(shape) < _WORTH_EXCHANGING:
+        return layout
+
+    def piece(candidate: Layout) -> int:
+        run = reach = candidate.run(axis, shape[axis])
+        for digit in sorted(ctx.threads.split(candidate)[0], key=lambda digit: digit.stride):
+            reach *= digit.size if (digit.axis, digit.stride) == (axis, reach) else 1
+        return reach // run * min(run, vector_width(ctx, access)) * access.array.dtype.itemsize
+
+    own = access_layout(access, ctx.facts, ctx.threads.count, ctx.threads.warp_size)
+    return own if piece(layout) < min(least, piece(own)) else layout
+
+
+def load(
+    ctx: Context, access: ops.Access, fill: Tile | None, layout: Layout, read_only: bool
+) -> Tile:
+    shape, dtype = sizes(access.shape), access.array.dtype
+    zero = Immediate(dtype, 0)
+    values = {point: fill.at(point) if fill else zero for point in layout.registers(shape)}
+    for run, address, flag in Run(ctx, access, layout).runs(ALIGNMENT):
+        made = tuple(Register(dtype) for _ in run)
+        ctx.b.add(lanes.Load(made, address, predicate(flag), read_only))
+        for point, register in zip(run, made, strict=True):
+            values[point] = ctx.b.select(flag, register, values[point]) if fill else register
+    return Tile(layout, shape, values)
+
+
+def lower_load(ctx: Context, op: ops.Load, read_only: bool, zero_fill: bool) -> None:
+    wanted = ctx.layouts[op.result]
+    layout = _suitable(ctx, op.access, wanted, _SECTOR_BYTES // 2)
+    tile = load(
+        ctx, op.access, None if zero_fill else ctx.fitting(op.fill, layout), layout, read_only
+    )
+    ctx[op.result] = tile if layout == wanted else ctx.exchange(tile, wanted)
+
+
+def lower_store(ctx: Context, op: ops.Store) -> None:
+    layout = _suitable(ctx, op.access, ctx.layouts[op], _SECTOR_BYTES)
+    tile, first = ctx.fitting(op.value, layout), ctx.threads.is_first_copy(layout)
+    for run, address, flag in Run(ctx, op.access, layout).runs(ALIGNMENT):
+        ctx.b.add(
+            lanes.Store(address, tuple(map(tile.at, run)), predicate(ctx.b.every(first, flag)))
+        )
+
+
+def lower_atomic(ctx: Context, op: ops.Atomic, is_used: bool) -> None:
+    layout, shape, dtype = ctx.layouts[op.result], sizes(op.access.shape), op.result.dtype
+    tile, first = ctx.fitting(op.value, layout), ctx.threads.is_first_copy(layout)
+    expected = op.expected and ctx.fitting(op.expected, layout)
+    old: dict[Point, Operand] = dict.fromkeys(layout.registers(shape), Immediate(dtype, 0))
+    for (point,), address, flag in Run(ctx, op.access, layout).runs(1):
+        old[point] = result = Register(dtype)
+        when = predicate(ctx.b.every(first, flag))
+        ctx.b.add(
+            lanes.Atomic(
+                result,
+                op.kind,
+                address,
+                tile.at(point),
+                expected.at(point) if expected else None,
+                when,
+            )
+        )
+    found = Tile(layout, shape, old)
+    ctx[op.result] = ctx.exchange(found, layout) if is_used and first != TRUE else found

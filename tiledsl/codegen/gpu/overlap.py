@@ -1,0 +1,205 @@
+"""Keeps the matrix unit busy across the iterations of a loop.
+
+A product is *late* if it only feeds a loop-carried accumulator. If all are, they stay in flight:
+
+    loop: acquire; issue; await; release
+        =>
+    loop: acquire; issue; await the one before; release its slot
+
+Otherwise the late ones are put off by one iteration, and run under the arithmetic of the next:
+
+    loop i: s = q @ k[i]; p = f(s); o += p @ v[i]
+        =>
+    p = f(q @ k[0])
+    loop i from 1: issue s = q @ k[i]; issue o += p @ v[i - 1]; await s; p' = f(s); await o; p = p'
+    o += p @ v[last]
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tiledsl.codegen.gpu.staged import Acquire, Await, Issue, Pack, Release, Stage
+from tiledsl.ir import ops
+from tiledsl.ir.builder import Builder
+from tiledsl.ir.conditions import less
+from tiledsl.ir.expr import ONE, ZERO, Expr
+from tiledsl.ir.traversal import (
+    bound_symbols,
+    clone,
+    free_symbols,
+    free_values,
+    replace_values,
+    results,
+    rewrite,
+    use_counts,
+    walk,
+)  # fmt: skip
+from tiledsl.ir.types import Value
+
+_RECOMPUTED = ops.Constant | ops.Index | ops.Holds
+
+
+def overlap_products(region: ops.Region) -> ops.Region:
+    def rule(op: ops.Op) -> list[ops.Op] | None:
+        if not isinstance(op, ops.Loop) or not isinstance(op.range, ops.Steps) or op.breaks:
+            return None
+        nested = [inner for inner in walk(op.body) if inner not in op.body.ops]
+        if any(isinstance(inner, Issue | Acquire) for inner in nested):
+            return None
+        # A staged tile has one buffer, and a ring of one slot none to spare for a late reader.
+        if any(
+            isinstance(i, Stage) or (isinstance(i, Acquire) and i.ring.slots < 2)
+            for i in op.body.ops
+        ):
+            return None
+        places, late = _late_part(op)
+        issues = [inner for inner in op.body.ops if isinstance(inner, Issue)]
+        if not any(issue in late for issue in issues):
+            return None
+        if all(issue in late for issue in issues):
+            return _left_in_flight(op, op.range, places, late)
+        return _rotated(op, op.range, places, late)
+
+    return rewrite(region, rule)
+
+
+def _late_part(loop: ops.Loop) -> tuple[list[int], list[ops.Op]]:
+    """The places of the carried accumulators, and the operations that depend on them."""
+    body, counts = loop.body, use_counts(loop.body)
+    awaited = {result for op in body.ops if isinstance(op, Await) for result in op.results}
+    places = [i for i, value in enumerate(body.yields) if value in awaited and counts[value] == 1]
+    while True:
+        tainted, late = {body.params[i] for i in places}, []
+        for op in body.ops:
+            if tainted.intersection(free_values(op)):
+                late.append(op)
+                tainted.update(results(op))
+        reached = [i for i, value in enumerate(body.yields) if value in tainted or i in places]
+        if reached == places:
+            return places, late if all(body.yields[i] in tainted for i in places) else []
+        places = reached
+
+
+def _left_in_flight(
+    loop: ops.Loop, over: ops.Steps, places: list[int], late: list[ops.Op]
+) -> list[ops.Op] | None:
+    body, counts = loop.body, use_counts(loop.body)
+    issues = [op for op in late if isinstance(op, Issue)]
+    awaits = [op for op in late if isinstance(op, Await)]
+    packed = {op.result for op in body.ops if isinstance(op, Pack)}
+    if len(issues) + len(awaits) < len(late) or any(
+        i.a in packed or counts[i.acc] > 1 for i in issues
+    ):
+        return None
+    held = {value for wait in awaits for value in wait.held}
+    rings = [
+        op.ring for op in body.ops if isinstance(op, Acquire) and held.intersection(op.results)
+    ]
+    releases = tuple(Release(ring) for ring in rings)
+
+    b = Builder(loop.at)
+    with b.nested() as inner:
+        for op in body.ops:
+            if not isinstance(op, Await) and not (isinstance(op, Release) and op.ring in rings):
+                b.add(replace(op, in_place=True) if isinstance(op, Issue) else op)
+        b.add(Await((), (), pending=len(issues)))
+        b.add(ops.If((), b.holds(less(0, over.symbol)), ops.Region(releases), ops.Region()))
+    unfinished = {wait.results[0]: wait.values[0] for wait in awaits}
+    made = tuple(replace(v) if i in places else v for i, v in enumerate(loop.results))
+    b.add(
+        replace(
+            loop, results=made, body=replace_values(replace(body, ops=tuple(inner)), unfinished)
+        )
+    )
+    b.add(Await(_pick(loop.results, places), _pick(made, places)))
+    b.add(ops.If((), b.holds(less(0, over.stop)), ops.Region(releases), ops.Region()))
+    return b.ops
+
+
+def _rotated(
+    loop: ops.Loop, over: ops.Steps, late_places: list[int], tail: list[ops.Op]
+) -> list[ops.Op] | None:
+    body = loop.body
+    if not all(isinstance(op, Issue | Await | ops.Map | ops.View | ops.Reduce) for op in tail):
+        return None
+    used_late = {value for op in tail for value in free_values(op)}
+    used_early = {value for op in body.ops if op not in tail for value in free_values(op)}
+    held = [op for op in body.ops if isinstance(op, Acquire) and used_late.intersection(op.results)]
+    moved = [*tail, *(op for op in held if not used_early.intersection(op.results))]
+    moved += [
+        op for op in body.ops if isinstance(op, Release) and any(op.ring is a.ring for a in held)
+    ]
+    early = [op for op in body.ops if op not in moved]
+    late = [
+        op
+        for op in body.ops
+        if op in moved or (isinstance(op, _RECOMPUTED) and op.result in used_late)
+    ]
+    if any(free_symbols(op).intersection(bound_symbols(other)) for op in late for other in early):
+        return None
+
+    early_places = [i for i in range(len(body.params)) if i not in late_places]
+    early_params, late_params = _pick(body.params, early_places), _pick(body.params, late_places)
+    made_early = (*early_params, *(v for op in early if op not in late for v in results(op)))
+    crossing = [value for value in made_early if value in used_late]
+
+    def copy(
+        part: list[ops.Op],
+        given: Iterable[tuple[Value, Value]],
+        number: Expr,
+        wanted: Sequence[Value],
+    ) -> tuple[list[ops.Op], tuple[Value, ...]]:
+        values = dict(given)
+        copies = [clone(op, values, {over.symbol: number}) for op in part]
+        return copies, tuple(values.get(value, value) for value in wanted)
+
+    def run_early(state: Sequence[Value], number: Expr) -> tuple[list[ops.Op], tuple[Value, ...]]:
+        """From the early carried values to the next ones, and then those that cross."""
+        wanted = *_pick(body.yields, early_places), *crossing
+        return copy(early, zip(early_params, state, strict=False), number, wanted)
+
+    def run_late(state: Sequence[Value], number: Expr) -> tuple[list[ops.Op], tuple[Value, ...]]:
+        """From all that the rotated loop carries to the next accumulators."""
+        given = zip((*crossing, *late_params), state[len(early_places) :], strict=True)
+        return copy(late, given, number, _pick(body.yields, late_places))
+
+    prologue, started = run_early(_pick(loop.inits, early_places), ZERO)
+    inits = *started, *_pick(loop.inits, late_places)
+    params, made = (tuple(replace(value) for value in inits) for _ in range(2))
+    ahead, carried = run_early(params, over.symbol)
+    behind, sums = run_late(params, over.symbol - 1)
+    steady = ops.Region(_interleaved(ahead, behind), params, (*carried, *sums))
+    epilogue, sums = run_late(made, over.stop - 1)
+    final = dict(
+        zip((*early_places, *late_places), (*made[: len(early_places)], *sums), strict=True)
+    )
+    main = ops.Loop(made, replace(over, start=ONE), inits, steady, at=loop.at)
+    whole = ops.Region((*prologue, main, *epilogue), (), tuple(final[i] for i in sorted(final)))
+
+    b = Builder(loop.at)
+    b.add(ops.If(loop.results, b.holds(less(0, over.stop)), whole, ops.Region(yields=loop.inits)))
+    return b.ops
+
+
+def _interleaved(ahead: list[ops.Op], behind: list[ops.Op]) -> tuple[ops.Op, ...]:
+    first = next(i for i, op in enumerate(ahead) if isinstance(op, Issue)) + 1
+    last = max(i for i, op in enumerate(behind) if isinstance(op, Issue)) + 1
+    # The next operand is packed last, when the unit has finished with the registers of this one.
+    needed = {value for op in ahead for value in free_values(op)}
+    packs = [op for op in ahead if isinstance(op, Pack) and op.result not in needed]
+    merged = [*ahead[:first], *behind[:last], *ahead[first:], *behind[last:]]
+    issued: list[Value] = []
+    ordered = []
+    for op in (*(op for op in merged if op not in packs), *packs):
+        if isinstance(op, Issue):
+            issued.append(op.result)
+        if isinstance(op, Await):
+            op = replace(op, pending=len(issued) - 1 - issued.index(op.values[0]))
+        ordered.append(op)
+    return tuple(ordered)
+
+
+def _pick(values: Sequence[Value], places: Iterable[int]) -> tuple[Value, ...]:
+    return tuple(values[place] for place in places)

@@ -1,0 +1,77 @@
+"""The tile-level passes that take one grid from the checked IR to the two roles of a block."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from tiledsl import numerics
+from tiledsl.codegen.gpu.coarse import Approximations, coarsen
+from tiledsl.codegen.gpu.counting import count_from_zero
+from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.masks import drop_proved_masks, specialize_interiors
+from tiledsl.codegen.gpu.ordering import ordered_memory
+from tiledsl.codegen.gpu.overlap import overlap_products
+from tiledsl.codegen.gpu.padding import capacities, pad
+from tiledsl.codegen.gpu.pipeline import Copies, split_roles
+from tiledsl.codegen.gpu.schedule.choices import GridSchedule
+from tiledsl.codegen.gpu.staged import verify_waits
+from tiledsl.ir import ops
+from tiledsl.ir.expr import Sym
+from tiledsl.ir.simplify import simplify, written_memory
+from tiledsl.ir.traversal import clone, free_symbols, walk
+from tiledsl.ir.types import Value
+from tiledsl.ir.verifier import verify_region
+
+
+@dataclass(frozen=True)
+class Chip:
+    """What the passes need to know of a family of GPUs."""
+
+    native: numerics.Native
+    approximations: Approximations
+    copies: Copies
+
+
+@dataclass(frozen=True)
+class Prepared:
+    producer: ops.Region | None
+    consumer: ops.Region
+    steps: tuple[int, ...] | None
+    written: set[str]
+    ordered: set[str]
+    """The arrays that need a barrier before each access."""
+
+
+def prepare(
+    grid: ops.Grid,
+    outside: Iterable[Value],
+    blocks: Mapping[Sym, int],
+    schedule: GridSchedule,
+    facts: Facts,
+    chip: Chip,
+) -> Prepared:
+    """`outside` are the scalars that the grid captures."""
+    bounds, sizes = facts.bounds(), {**facts.exact, **blocks}
+    positive = [value for value in outside if value.name in facts.positive]
+    region = simplify(clone(ops.Region((grid,)), {}, sizes))
+    steps = _steps(region)
+    region = simplify(coarsen(region, positive, chip.approximations))
+    limits = {extent.substitute(sizes): limit for extent, limit in facts.extents.items()}
+    region = count_from_zero(pad(region, capacities(region, bounds, limits)))
+    region = simplify(numerics.legalize(simplify(drop_proved_masks(region, bounds)), chip.native))
+    verify_region(region, outside, free_symbols(grid))
+
+    written, ordered = written_memory(region), ordered_memory(region)
+    roles = split_roles(region, bounds, facts, chip.copies, schedule.stages, schedule.outer_stages)
+    consumer = simplify(specialize_interiors(overlap_products(roles.consumer), bounds))
+    verify_waits(consumer)
+    return Prepared(roles.producer, consumer, steps, written, ordered)
+
+
+def _steps(region: ops.Region) -> tuple[int, ...] | None:
+    """By what the host divides each range's length to count the programs, if it can."""
+    grids = [op for op in walk(region) if isinstance(op, ops.Grid)]
+    if len(grids) != 1:
+        return None
+    return tuple(over.size.offset if isinstance(over, ops.Spans) else 1 for over in grids[0].ranges)

@@ -1,0 +1,254 @@
+"""Splits a grid into a producer, which only loads, and consumers, which do the rest.
+
+    loop k:                        producer: loop k: fill ring, a[m, k], b[k, n]
+        %a = load a[m, k]          consumer: loop k: %a, %b = acquire ring
+        %b = load b[k, n]     =>                     %t = issue %a, %b, %acc
+        %c = dot %a, %b, %acc                        %c = await %t
+                                                     release ring
+
+A load qualifies if it feeds a matrix unit, nothing in the grid writes its array, and scalars that
+the producer can work out alone decide its place and whether it happens. Both roles go through
+the loads in the same order, so neither can wait for the other for ever.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from typing import Protocol
+
+from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.masks import everywhere
+from tiledsl.codegen.gpu.staged import (
+    Acquire,
+    Await,
+    Buffer,
+    Fetch,
+    Fill,
+    Issue,
+    Pack,
+    PaddedAccess,
+    Release,
+    Ring,
+    Stage,
+    UnitDot,
+    sizes,
+)  # fmt: skip
+from tiledsl.ir import ops
+from tiledsl.ir.bounds import Bounds
+from tiledsl.ir.conditions import Condition, all_of, at_most, less
+from tiledsl.ir.dtypes import DType
+from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.pruning import has_effect, prune
+from tiledsl.ir.simplify import is_zero, permutation, written_memory
+from tiledsl.ir.traversal import (
+    bound_symbols,
+    definitions,
+    free_symbols,
+    free_values,
+    map_regions,
+    regions,
+    results,
+    walk,
+)  # fmt: skip
+from tiledsl.ir.types import Value
+
+
+class Copies(Protocol):
+    """What a chip's copy engine and matrix unit can do with shared memory."""
+
+    def is_box(self, access: PaddedAccess, contiguous: int, bounds: Bounds) -> bool:
+        """Whether the copy engine can move this tile, clipped only by the array's edges."""
+
+    def reads_transposed(self, dtype: DType) -> bool:
+        """Whether the matrix unit takes operands whose summed axis is not the contiguous one."""
+
+
+@dataclass(frozen=True)
+class Roles:
+    producer: ops.Region | None
+    consumer: ops.Region
+
+
+def contiguous_axis(access: ops.Access, facts: Facts) -> int | None:
+    """The axis of the tile that runs along adjacent elements of the array, if one does."""
+    unit_axis = facts.arrays[access.array.name].unit_axis
+    subscript = None if unit_axis is None else access.index[unit_axis]
+    axes = subscript.axes if isinstance(subscript, Expr) else ()
+    return max((axis for axis in axes if access.shape[axis].constant != 1), default=None)
+
+
+def beyond_edges(
+    access: PaddedAccess, conditions: tuple[Condition, ...], bounds: Bounds
+) -> tuple[Condition, ...]:
+    """Those of `conditions` that an element inside the array might still fail."""
+    pairs = zip(access.index, access.array.shape, strict=True)
+    edges = [c for s, size in pairs if isinstance(s, Expr) for c in (at_most(0, s), less(s, size))]
+    inside = bounds.over(access.shape).assuming(all_of(*edges))
+    return tuple(c for c in conditions if c not in edges and not inside.proves(c))
+
+
+def split_roles(
+    region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies, stages: int, outer_stages: int
+) -> Roles:
+    """Rings in a loop get `stages` slots, and those filled once for each program `outer_stages`."""
+    pipeliner = _Pipeliner(region, bounds, facts, copies)
+    if not pipeliner.dots:
+        return Roles(None, region)
+    staged = prune(pipeliner.staged(region))
+    loops = any(
+        isinstance(op, ops.Loop) and any(isinstance(i, Acquire) for i in walk(op.body))
+        for op in walk(staged)
+    )
+    both = pipeliner.ringed(staged, outer_stages if loops else stages, stages)
+    producer = prune(both, lambda op: isinstance(op, Fill))
+    consumer = prune(both, lambda op: has_effect(op) and not isinstance(op, Fill))
+    return Roles(producer if producer.ops else None, consumer)
+
+
+class _Pipeliner:
+    def __init__(self, region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies) -> None:
+        self.dots = [op for op in walk(region) if isinstance(op, UnitDot)]
+        self._facts, self._copies = facts, copies
+        self._made = definitions(region)
+        self._bounds = dict(bounds.walk(region))
+        self._loadable = set(_producible(region, set(), written_memory(region)))
+        self._follow: dict[Value, list[ops.Op]] = {}
+        """What comes right after a value's definition, and so outside as many loops as it can."""
+        self._acquires: dict[Value, Acquire] = {}
+        self._accesses: dict[Value, PaddedAccess] = {}
+        self._homes: dict[tuple[Value, int | None], Value] = {}
+        self._factors = {dot: (self._factor(dot.a, 1), self._factor(dot.b, 0)) for dot in self.dots}
+        for dot in self.dots:
+            for operand in (dot.a, dot.b):
+                self._prefetch(operand)
+
+    def _factor(self, value: Value, summed: int) -> tuple[Value, bool]:
+        """The value from which the unit reads a factor, and whether it reads it transposed."""
+        is_left, transposed = summed == 1, False
+        view = self._made.get(value)
+        if isinstance(view, ops.View) and permutation(view) == (1, 0) and view.result.rank == 2:
+            value, summed, transposed = view.source, 1 - summed, True
+        load = self._made.get(value)
+        contiguous: int | None = summed
+        if self._copies.reads_transposed(value.dtype):
+            along = (
+                contiguous_axis(load.access, self._facts) if isinstance(load, ops.Load) else None
+            )
+            contiguous = 1 if along is None else along
+        if is_left and not transposed and not isinstance(load, ops.Load):
+            contiguous = None
+        if (value, contiguous) not in self._homes:
+            self._homes[value, contiguous] = self._home(value, contiguous)
+        return self._homes[value, contiguous], transposed
+
+    def _home(self, value: Value, contiguous: int | None) -> Value:
+        moved = replace(value)
+        if contiguous is None:
+            self._follow.setdefault(value, []).append(Pack(moved, value))
+        elif not self._acquire(value, moved, contiguous, only_bulk=False):
+            buffer = Buffer(value.dtype, sizes(value.shape), contiguous)
+            self._follow.setdefault(value, []).append(Stage(moved, value, buffer))
+        return moved
+
+    def _prefetch(self, value: Value) -> None:
+        """Sends through a ring the loads from which a factor is computed element by element."""
+        match self._made.get(value):
+            case ops.Map(operands=operands):
+                for operand in operands:
+                    if operand.shape == value.shape:
+                        self._prefetch(operand)
+            case ops.View(source=source) as view if permutation(view) == (1, 0):
+                self._prefetch(source)
+            case ops.Load(access=access) if (
+                along := contiguous_axis(access, self._facts)
+            ) is not None:
+                if sizes(value.shape)[along] * value.dtype.itemsize % 32 == 0:
+                    self._acquire(value, replace(value), along, only_bulk=True)
+
+    def _acquire(self, value: Value, shared: Value, contiguous: int, only_bulk: bool) -> bool:
+        load = self._made.get(value)
+        if not isinstance(load, ops.Load) or load not in self._loadable or value in self._acquires:
+            return False
+        access, bounds = load.access, self._bounds[load]
+        assert isinstance(access, PaddedAccess)
+        if access.when and not is_zero(self._made.get(load.fill)):
+            return False
+        clips = beyond_edges(access, access.when, bounds)
+        bulk = self._copies.is_box(access, contiguous, bounds) and all(
+            everywhere(clip, access.shape, bounds) for clip in clips
+        )
+        if only_bulk and not bulk:
+            return False
+        ring = Ring((Buffer(value.dtype, sizes(value.shape), contiguous),), 1, bulk)
+        self._acquires[value] = Acquire((shared,), ring, (clips if bulk else (),), at=load.at)
+        self._accesses[shared] = access
+        return True
+
+    def staged(self, region: ops.Region) -> ops.Region:
+        """Replaces the products and their loads. Each load still has a ring of its own."""
+        kept = [after for param in region.params for after in self._follow.get(param, ())]
+        for op in region.ops:
+            if isinstance(op, UnitDot):
+                (a, a_transposed), (b, b_transposed) = self._factors[op]
+                flying = replace(op.result)
+                kept.append(
+                    Issue(flying, a, b, op.acc, op.unit, (a_transposed, b_transposed), at=op.at)
+                )
+                kept.append(Await((op.result,), (flying,), (a, b), at=op.at))
+            elif isinstance(op, ops.Load) and (acquire := self._acquires.get(op.result)):
+                kept += [acquire, Fetch(op.result, acquire.results[0], at=op.at)]
+            else:
+                kept.append(map_regions(op, self.staged))
+            kept += [after for result in results(op) for after in self._follow.get(result, ())]
+        return replace(region, ops=tuple(kept))
+
+    def ringed(self, region: ops.Region, slots: int, stages: int) -> ops.Region:
+        """Holds each slot from its first use to its last. Tiles used together share a ring."""
+        body = [op for op in region.ops if not isinstance(op, Acquire)]
+        used = [set(free_values(op)) for op in body]
+        groups: dict[tuple[int, int, bool], list[Acquire]] = {}
+        for acquire in (op for op in region.ops if isinstance(op, Acquire)):
+            if places := [i for i, values in enumerate(used) if acquire.results[0] in values]:
+                groups.setdefault((places[0], places[-1], acquire.ring.bulk), []).append(acquire)
+
+        before: dict[int, list[ops.Op]] = {}
+        after: dict[int, list[ops.Op]] = {}
+        for (first, last, bulk), members in groups.items():
+            ring = Ring(tuple(member.ring.buffers[0] for member in members), slots, bulk)
+            tiles = tuple(member.results[0] for member in members)
+            before.setdefault(first, []).extend([
+                Fill(ring, tuple(self._accesses[tile] for tile in tiles), at=members[0].at),
+                Acquire(tiles, ring, tuple(member.clips[0] for member in members), at=members[0].at),
+            ])  # fmt: skip
+            after.setdefault(last, []).append(Release(ring))
+
+        kept: list[ops.Op] = []
+        for place, op in enumerate(body):
+            inner = stages if isinstance(op, ops.Loop) else slots
+            op = map_regions(op, lambda nested, inner=inner: self.ringed(nested, inner, stages))  # type: ignore[misc]
+            kept += [*before.get(place, ()), op, *after.get(place, ())]
+        return replace(region, ops=tuple(kept))
+
+
+def _producible(
+    region: ops.Region, unknown: set[Value | Sym], written: set[str]
+) -> Iterator[ops.Load]:
+    """The loads that the producer can make alone. It computes nothing that is `unknown`."""
+    unknown.update(region.params)
+    for op in region.ops:
+        own = map_regions(op, lambda _: ops.Region())
+        known = not unknown.intersection([*free_values(own), *free_symbols(own)])
+        if isinstance(op, ops.Loop):
+            known = not op.breaks and not unknown.intersection(free_symbols(own))
+        if isinstance(op, ops.Load):
+            known = known and op.access.array.memory not in written
+            if known and op.result.rank == 2:
+                yield op
+        is_scalar = isinstance(op, ops.Constant | ops.Index | ops.Holds | ops.Map | ops.Load)
+        unknown.update(v for v in results(op) if v.shape or not (known and is_scalar))
+        if not known:
+            unknown.update(bound_symbols(op))
+        elif isinstance(op, ops.Loop | ops.If | ops.Grid):
+            for inner in regions(op):
+                yield from _producible(inner, unknown, written)

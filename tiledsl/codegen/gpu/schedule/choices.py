@@ -1,0 +1,89 @@
+"""What a GPU schedule consists of, and the limits that it must keep to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field, replace
+
+from tiledsl.capability import Target
+from tiledsl.codegen.gpu.programs import Order
+from tiledsl.ir.expr import Sym
+
+GROUP_WARPS = 4
+"""The warps that share one product, and the unit in which registers are handed over."""
+_REGISTER_STEP = 8
+_BLOCK_OVERHEAD = 1024
+"""The shared memory that the driver keeps for each block."""
+
+
+@dataclass(frozen=True)
+class GridSchedule:
+    warps: int
+    """Without those of the producer."""
+    blocks_per_core: int = 1
+    stages: int = 1
+    outer_stages: int = 1
+    store_buffers: int = 0
+    registers: int = 0
+    """What a consumer's thread is expected to need."""
+    persistent: bool = False
+    order: Order = field(default_factory=Order)
+
+    def leaner(self) -> GridSchedule | None:
+        """The next schedule to try if this one needs too much shared memory."""
+        for name, least in (
+            ("outer_stages", 1),
+            ("stages", 2),
+            ("store_buffers", 0),
+            ("blocks_per_core", 1),
+            ("stages", 1),
+        ):
+            if getattr(self, name) > least:
+                return replace(self, **{name: getattr(self, name) - 1})
+        return None
+
+
+@dataclass(frozen=True)
+class Schedule:
+    blocks: dict[Sym, int]
+    grids: tuple[GridSchedule, ...]
+
+
+@dataclass(frozen=True)
+class Registers:
+    """How many each thread has."""
+
+    consumer: int
+    producer: int
+
+    @property
+    def is_uneven(self) -> bool:
+        return self.consumer != self.producer
+
+
+def thread_registers(target: Target, warps: int) -> int:
+    """What each thread can have, with this many warps on a core."""
+    share = target.registers_per_core // (warps * target.warp_size)
+    return min(share // _REGISTER_STEP * _REGISTER_STEP, target.registers_per_thread)
+
+
+def register_budget(
+    target: Target, warps: int, blocks_per_core: int, in_bulk: bool, wanted: int
+) -> Registers:
+    """The producer gives up what the consumers want. It needs more if it copies tiles itself."""
+    even, groups = (
+        thread_registers(target, (warps + GROUP_WARPS) * blocks_per_core),
+        warps // GROUP_WARPS,
+    )
+    options = [Registers(even, even)]
+    for kept in (40, 24) if in_bulk else (72, 56):
+        share = (even * (groups + 1) - kept) // groups // _REGISTER_STEP * _REGISTER_STEP
+        if kept < even < share <= target.registers_per_thread:
+            options.append(Registers(share, kept))
+    # The estimate is rough, so a little more than it is worth having.
+    return next((option for option in options if option.consumer >= wanted + 32), options[-1])
+
+
+def shared_budget(target: Target, blocks_per_core: int) -> int:
+    return min(
+        target.shared_memory, target.shared_memory_per_core // blocks_per_core - _BLOCK_OVERHEAD
+    )

@@ -1,0 +1,243 @@
+"""What one program of a grid does and holds, in a form that is quick to weigh."""
+
+from __future__ import annotations
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, lru_cache
+
+from tiledsl.capability import Target
+from tiledsl.codegen.backend import Problem
+from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.layouts import recomputed
+from tiledsl.codegen.gpu.padding import granules
+from tiledsl.codegen.gpu.programs import Order
+from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.ir import ops
+from tiledsl.ir.expr import ONE, Expr, Sym
+from tiledsl.ir.simplify import permutation
+from tiledsl.ir.traversal import definitions, free_values, regions, results
+from tiledsl.ir.types import Shape, Value
+
+_UNKNOWN_COUNT = 8
+"""The guess for a loop whose bounds are loaded."""
+
+
+@dataclass(frozen=True)
+class Step:
+    op: ops.Op
+    loops: tuple[ops.Range | None, ...]
+    """The loops around it, within a program."""
+
+
+@dataclass(frozen=True, eq=False)
+class Work:
+    grids: tuple[ops.Grid, ...]
+    """The grid, and those nested in it."""
+    steps: tuple[Step, ...]
+    """Every operation, in source order."""
+    live: tuple[frozenset[Value], ...]
+    """The sets of tiles that are needed at one time, between chains of elementwise operations."""
+    made: Mapping[Value, ops.Op]
+
+    @cached_property
+    def ranges(self) -> list[ops.Range]:
+        """Those of the grids and of all loops, each after those that it may depend on."""
+        found = (
+            [s.op.range] if isinstance(s.op, ops.Loop) else getattr(s.op, "ranges", ())
+            for s in self.steps
+        )
+        return [over for group in found for over in group if over]
+
+    @cached_property
+    def dots(self) -> list[ops.Dot]:
+        return [step.op for step in self.steps if isinstance(step.op, ops.Dot)]
+
+    @cached_property
+    def shapes(self) -> set[Shape]:
+        stored = (step.op.access.shape for step in self.steps if isinstance(step.op, ops.Store))
+        return {(), *(value.shape for value in self.made), *stored}
+
+    @property
+    def rank(self) -> int:
+        """The most axes along which any one tile runs."""
+        return max(sum(extent != ONE for extent in shape) for shape in self.shapes)
+
+    def is_loaded(self, value: Value) -> bool:
+        """Whether this is just what a load gave, perhaps transposed."""
+        op = self.made.get(value)
+        return (
+            self.is_loaded(op.source)
+            if isinstance(op, ops.View) and permutation(op)
+            else isinstance(op, ops.Load)
+        )
+
+    @cached_property
+    def factor_loads(self) -> set[ops.Load]:
+        """The loads from which the factors of matrix units come, element by element."""
+        found: set[ops.Load] = set()
+        todo = [
+            factor for dot in self.dots if isinstance(dot, UnitDot) for factor in (dot.a, dot.b)
+        ]
+        while todo:
+            match self.made.get(value := todo.pop()):
+                case ops.Load() as load:
+                    found.add(load)
+                case ops.Map(operands=operands):
+                    todo += [operand for operand in operands if operand.shape == value.shape]
+                case ops.View(source=source) if source.rank == 2:
+                    todo.append(source)
+        return found
+
+    @cached_property
+    def in_registers(self) -> list[Counter[tuple[Shape, int]]]:
+        """For each live set, how many tiles of each shape and element size are in registers."""
+        cheap = recomputed(ops.Region(self.grids[:1]))
+        factors = {v for dot in self.dots if isinstance(dot, UnitDot) for v in (dot.a, dot.b)}
+        elsewhere = cheap | {value for value in factors if self.is_loaded(value)}
+        return [
+            Counter((v.shape, v.dtype.itemsize) for v in live - elsewhere) for live in self.live
+        ]
+
+    def order(self, group: int) -> Order:
+        """Programs that share operands run together. Where some take longer, those start first."""
+        ranges = self.grids[-1].ranges
+        looped = (step.op.range for step in self.steps if isinstance(step.op, ops.Loop))
+        lengths = [
+            o.high - o.low if isinstance(o, ops.Spans) else o.stop - o.start for o in looped if o
+        ]
+        for axis, over in enumerate(ranges):
+            start = over.start if isinstance(over, ops.Spans) else over.symbol
+            slopes = [parts[0].constant for n in lengths if (parts := n.split(start))]
+            if any(slopes):
+                return Order(axis, group, backwards=sum(filter(None, slopes)) > 0, uneven=True)
+        spans = [axis for axis, over in enumerate(ranges) if isinstance(over, ops.Spans)]
+        return Order(spans[-1] if spans else -1, group if len(spans) > 1 else 1)
+
+
+@lru_cache(maxsize=256)
+def work_of(grid: ops.Grid) -> Work:
+    region = ops.Region((grid,))
+    steps = tuple(_steps(region, ()))
+    live = set(_live(region, frozenset()))
+    peaks = tuple(tiles for tiles in live if not any(tiles < other for other in live))
+    grids = tuple(step.op for step in steps if isinstance(step.op, ops.Grid))
+    return Work(grids, steps, peaks, definitions(region))
+
+
+def _steps(region: ops.Region, loops: tuple[ops.Range | None, ...]) -> Iterator[Step]:
+    for op in region.ops:
+        yield Step(op, loops)
+        for inner in regions(op):
+            yield from _steps(inner, (*loops, op.range) if isinstance(op, ops.Loop) else loops)
+
+
+def _live(region: ops.Region, outer: frozenset[Value]) -> Iterator[frozenset[Value]]:
+    live = outer | {value for value in region.yields if value.shape}
+    for op in reversed(region.ops):
+        after, used = live, {value for value in free_values(op) if value.shape}
+        live = (after - set(results(op))) | used
+        if isinstance(op, ops.Map | ops.Constant):
+            continue
+        yield from (after, live)
+        if isinstance(op, ops.Loop):
+            # What the body reads from outside must last through every iteration.
+            inside = set(free_values(replace(op, inits=())))
+            yield from _live(op.body, (after - set(op.results)) | {v for v in inside if v.shape})
+        elif isinstance(op, ops.If | ops.Grid):
+            for inner in regions(op):
+                yield from _live(inner, after - set(results(op)))
+
+
+@dataclass(frozen=True)
+class Setting:
+    """One grid, with all that its schedule is chosen for."""
+
+    kernel: ops.Kernel
+    work: Work
+    target: Target
+    problem: Problem
+    facts: Facts
+    pins: Mapping[str, int]
+    fixed: Mapping[Sym, int]
+    """The block sizes that are pinned, or that an earlier grid has settled."""
+
+    @cached_property
+    def free(self) -> list[ops.Block]:
+        used = {over.size for over in self.work.ranges if isinstance(over, ops.Spans)}
+        return [b for b in self.kernel.blocks if b.size in used and b.size not in self.fixed]
+
+    @cached_property
+    def granules(self) -> dict[Expr, int]:
+        return granules(ops.Region(self.work.grids[:1]))
+
+    def sized(self, blocks: Mapping[Sym, int]) -> Sizing:
+        return Sizing(self, {**self.problem.sizes, **self.fixed, **blocks})
+
+
+class Sizing:
+    """The counts and capacities of a typical program, for one choice of block sizes."""
+
+    def __init__(self, setting: Setting, sizes: Mapping[Sym, int]) -> None:
+        self._setting, self._work = setting, setting.work
+        typical = dict(sizes)
+        self._largest = defaultdict(
+            int, {**sizes, **{s: size.high for s, size in setting.facts.sizes.items()}}
+        )
+        self._counts: dict[ops.Range | None, int] = {None: _UNKNOWN_COUNT}
+        self._extents: dict[Expr, int] = {}
+        for over in self._work.ranges:
+            spans = isinstance(over, ops.Spans)
+            ends = (
+                (over.low, over.high, over.size)
+                if isinstance(over, ops.Spans)
+                else (over.start, over.stop, over.step)
+            )
+            self._counts[over] = _UNKNOWN_COUNT
+            if isinstance(over, ops.Spans):
+                self._largest[over.length] = typical[over.length] = over.size.evaluate(sizes)
+            if all(end.symbols <= typical.keys() for end in ends):
+                low, high, step = (end.evaluate(typical) for end in ends)
+                self._counts[over] = count = max(-((low - high) // step), 0) if step else 0
+                middle = max(count - 1, 0) // 2
+                typical.update(
+                    zip(
+                        over.symbols,
+                        (middle, low + middle * step) if spans else (low + middle * step,),
+                        strict=False,
+                    )
+                )
+
+    def count(self, ranges: Iterable[ops.Range | None]) -> int:
+        return math.prod(self._counts[over] for over in ranges)
+
+    def extent(self, extent: Expr) -> int:
+        if extent not in self._extents:
+            size = self._setting.facts.extents.get(extent) or extent.evaluate(self._largest)
+            step = self._setting.granules.get(extent, 1)
+            self._extents[extent] = -(-max(size, 1) // step) * step
+        return self._extents[extent]
+
+    def elements(self, shape: Shape) -> int:
+        return math.prod(map(self.extent, shape))
+
+    def bytes(self, value: Value) -> int:
+        return self.elements(value.shape) * value.dtype.itemsize
+
+    def largest_tile(self) -> int:
+        return max(map(self.elements, self._work.shapes))
+
+    def held_words(self) -> int:
+        """The most 32-bit registers that tiles take at one time."""
+        totals = (
+            sum(self.elements(shape) * size * n for (shape, size), n in live.items())
+            for live in self._work.in_registers
+        )
+        return max(totals, default=0) // 4
+
+    def viewed_bytes(self) -> int:
+        """The largest tile that a view may have to pass through shared memory."""
+        views = (step.op for step in self._work.steps if isinstance(step.op, ops.View))
+        return max((self.bytes(op.source) for op in views if permutation(op) is None), default=0)

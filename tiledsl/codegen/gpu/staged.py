@@ -1,0 +1,154 @@
+"""The operations that GPU passes add to the tile IR.
+
+They give a tile a home other than registers, and split copies and products into an issue and a
+wait. Shapes are constant by the time that they appear.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, field
+
+from tiledsl.capability.target import MatrixUnit
+from tiledsl.errors import CompilerError
+from tiledsl.ir import ops
+from tiledsl.ir.conditions import Condition
+from tiledsl.ir.dtypes import DType
+from tiledsl.ir.traversal import operands, regions, results
+from tiledsl.ir.types import Shape, Value
+
+
+def sizes(shape: Shape) -> tuple[int, ...]:
+    """A shape that padding has made constant, as numbers."""
+    return tuple(extent.offset for extent in shape)
+
+
+@dataclass(frozen=True, eq=False)
+class PaddedAccess(ops.Access):
+    """An access over a tile's whole capacity. Only loaded indices are still `guarded`."""
+
+    exists: tuple[Condition, ...] = ()
+    """Where one is false, nothing is written, and what a load gives does not matter."""
+
+
+@dataclass(frozen=True, eq=False)
+class UnitDot(ops.Dot):
+    """A product that a matrix unit will compute."""
+
+    unit: MatrixUnit = field(kw_only=True)
+
+
+@dataclass(frozen=True, eq=False)
+class Buffer:
+    """Shared memory for one tile of rank 2."""
+
+    dtype: DType
+    shape: tuple[int, ...]
+    contiguous: int
+
+    @property
+    def bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+
+@dataclass(frozen=True, eq=False)
+class Ring:
+    """A queue from the producer to the consumers. Each slot holds one tile for each buffer."""
+
+    buffers: tuple[Buffer, ...]
+    slots: int
+    bulk: bool
+    """The copy engine fills it. Otherwise the producer's threads do."""
+
+
+@dataclass(frozen=True, eq=False)
+class Fill(ops.Op):
+    """The producer waits for a free slot, and starts to load it. What is left out is zero."""
+
+    ring: Ring
+    accesses: tuple[PaddedAccess, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Acquire(ops.Op):
+    """Waits for the next slot to be full. The results live in shared memory."""
+
+    results: tuple[Value, ...]
+    ring: Ring
+    clips: tuple[tuple[Condition, ...], ...]
+    """For each tile, conditions that the copy ignored. Elements that fail one become zero."""
+
+
+@dataclass(frozen=True, eq=False)
+class Release(ops.Op):
+    """Gives back the oldest slot that the consumers hold."""
+
+    ring: Ring
+
+
+@dataclass(frozen=True, eq=False)
+class Fetch(ops.PureOp):
+    """Copies a tile from shared memory to registers."""
+
+    result: Value
+    source: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Stage(ops.PureOp):
+    """Copies a tile from registers to shared memory."""
+
+    result: Value
+    source: Value
+    buffer: Buffer
+
+
+@dataclass(frozen=True, eq=False)
+class Pack(ops.PureOp):
+    """Makes a tile the left operand of a matrix unit, in whole registers."""
+
+    result: Value
+    source: Value
+
+
+@dataclass(frozen=True, eq=False)
+class Issue(ops.Op):
+    """Starts `acc + a @ b`. Until an `Await`, only another `Issue` may use the result."""
+
+    result: Value
+    a: Value
+    b: Value
+    acc: Value
+    unit: MatrixUnit
+    transposed: tuple[bool, bool]
+    """Whether `a` and `b` are each read transposed."""
+    in_place: bool = False
+    """`acc` is in flight itself, and is not used again."""
+
+
+@dataclass(frozen=True, eq=False)
+class Await(ops.Op):
+    """Waits for all but the latest `pending` issues, and gives `values` back, finished."""
+
+    results: tuple[Value, ...]
+    values: tuple[Value, ...]
+    held: tuple[Value, ...] = ()
+    """The operands that were in use until now."""
+    pending: int = 0
+
+
+def verify_waits(region: ops.Region, flying: frozenset[Value] = frozenset()) -> frozenset[Value]:
+    """Rejects any read of a product before its wait. Gives all that is in flight."""
+    for op in region.ops:
+        may_read = op.values if isinstance(op, Await) else ()
+        if isinstance(op, Issue) and op.in_place:
+            may_read = (op.acc,)
+        if flying.intersection(operands(op)).difference(may_read):
+            raise CompilerError(f"tiledsl reads a product before its wait, at {op.at}")
+        for inner in regions(op):
+            inside = verify_waits(inner, flying)
+            yields = zip(results(op), inner.yields, strict=False)
+            flying |= {result for result, value in yields if value in inside}
+        if isinstance(op, Issue):
+            flying |= {op.result}
+    return flying

@@ -1,0 +1,47 @@
+"""Views that move elements between threads."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tiledsl.codegen.gpu import lanes
+from tiledsl.codegen.gpu.builder import integer
+from tiledsl.codegen.gpu.context import Context, Tile
+from tiledsl.codegen.gpu.lanes import Operand, Register
+from tiledsl.codegen.gpu.shared import conflict_free
+from tiledsl.codegen.gpu.staged import sizes
+from tiledsl.codegen.gpu.threads import Positions
+from tiledsl.ir import ops
+from tiledsl.ir import primitives as prim
+from tiledsl.ir.dtypes import i32
+from tiledsl.ir.layout import Point
+from tiledsl.ir.types import Value
+
+
+def lower_view(ctx: Context, op: ops.View) -> None:
+    """Any view at all, by way of shared memory. Indices are clamped, so none can fault."""
+    b, layout, shape = ctx.b, ctx.layouts[op.result], sizes(op.result.shape)
+    loaded = {s: ctx.fitting(s, layout) for s in op.index if isinstance(s, Value)}
+    source = ctx.tile(op.source)
+    shared = conflict_free(op.source.dtype, source.shape, [source.layout], ctx.threads.warp_size)
+    shared = replace(shared, base=ctx.memory.borrow(shared.bytes))
+    ctx.publish([(shared, source)])
+    elements = ctx.elements(layout, shape)
+    positions = Positions(ctx.indices, elements)
+    values: dict[Point, Operand] = {}
+    for point in elements.points:
+        indices = (
+            b.cast(loaded[s].at(point), i32)
+            if isinstance(s, Value)
+            else positions.value(s, point, i32)
+            for s in op.index
+        )
+        clamped = [
+            b.compute(prim.MINIMUM, b.compute(prim.MAXIMUM, index, 0), size - 1)
+            if size > 1
+            else integer(0, i32)
+            for index, size in zip(indices, source.shape, strict=True)
+        ]
+        values[point] = result = Register(op.result.dtype)
+        b.add(lanes.Load((result,), shared.address(b, clamped, (0,) * len(clamped))))
+    ctx[op.result] = Tile(layout, shape, values)

@@ -1,0 +1,106 @@
+"""Compiles for NVIDIA's GPUs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from tiledsl import numerics
+from tiledsl.capability import Family, Target
+from tiledsl.codegen.backend import Captures, Code, Plan, Problem, outermost_grids
+from tiledsl.codegen.gpu import lanes
+from tiledsl.codegen.gpu.coarse import Approximations
+from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.passes import Chip, prepare
+from tiledsl.codegen.gpu.schedule.choices import Schedule, shared_budget
+from tiledsl.codegen.gpu.schedule.planner import choose_schedule, ranked_pins
+from tiledsl.codegen.gpu.sinking import self_contained
+from tiledsl.codegen.gpu.units import assign_units
+from tiledsl.codegen.llvm.worker import compile_module
+from tiledsl.codegen.nvidia import instructions as nv
+from tiledsl.codegen.nvidia.block import BlockBuilder
+from tiledsl.codegen.nvidia.emit import to_llvm
+from tiledsl.codegen.nvidia.tma import CopyEngine
+from tiledsl.ir import ops, primitives
+from tiledsl.ir.builder import Builder
+from tiledsl.ir.dtypes import bf16, f16, f32
+from tiledsl.ir.types import Value
+from tiledsl.schedule.pins import resource_error
+
+_APPROXIMATIONS = Approximations(nv.EX2, nv.EX2_FTZ, nv.RCP_FTZ, nv.DIV_FULL)
+_NATIVE = {numerics.EXP2: nv.EX2, numerics.RSQRT: nv.RSQRT, numerics.ROUGH_DIV: nv.DIV_FULL}
+
+
+@dataclass(frozen=True)
+class Choices:
+    facts: Facts
+    schedule: Schedule
+
+
+class NvidiaBackend:
+    def plan(
+        self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
+    ) -> Plan:
+        kernel = _with_units(kernel, target)
+        facts = Facts.of(kernel, problem)
+        return Plan(kernel, Choices(facts, choose_schedule(kernel, target, problem, facts, pins)))
+
+    def candidates(
+        self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
+    ) -> list[dict[str, int]]:
+        kernel = _with_units(kernel, target)
+        return ranked_pins(kernel, target, problem, Facts.of(kernel, problem), pins)
+
+    def lower(self, plan: Plan, target: Target) -> list[lanes.Function]:
+        return [
+            _lower_grid(plan, number, target)
+            for number in range(len(outermost_grids(plan.kernel.body)))
+        ]
+
+    def compile(self, plan: Plan, target: Target) -> Code:
+        functions = self.lower(plan, target)
+        llvm = to_llvm(functions, target)
+        ptx = compile_module(llvm, target.llvm, quick=True).asm
+        return Code(llvm, ptx, ptx.encode(), [function.launch.to_json() for function in functions])
+
+
+@lru_cache(maxsize=64)
+def _with_units(kernel: ops.Kernel, target: Target) -> ops.Kernel:
+    return replace(kernel, body=assign_units(self_contained(kernel.body), target, {Family.WGMMA}))
+
+
+def _lower_grid(plan: Plan, number: int, target: Target) -> lanes.Function:
+    """The schedule's figure for scratch memory is an estimate, so rings may have to give way."""
+    assert isinstance(plan.choices, Choices)
+    kernel, facts, blocks = plan.kernel, plan.choices.facts, plan.choices.schedule.blocks
+    grid, schedule = outermost_grids(kernel.body)[number], plan.choices.schedule.grids[number]
+    captures, chip = Captures.of(grid, kernel), Chip(_native, _APPROXIMATIONS, CopyEngine(facts))
+    name = f"{re.sub('[^0-9A-Za-z_]', '_', kernel.name)}_{number}"
+    while True:
+        prepared = prepare(grid, captures.values, blocks, schedule, facts, chip)
+        function = BlockBuilder(prepared, captures, schedule, facts, target).function(
+            f"tile_{name}"
+        )
+        if function.launch.shared_bytes <= shared_budget(target, schedule.blocks_per_core):
+            return function
+        if (leaner := schedule.leaner()) is None:
+            message = f"its tiles need {function.launch.shared_bytes} bytes of shared memory, "
+            message += f"and {target} has {target.shared_memory}"
+            raise resource_error(
+                kernel,
+                target.name,
+                message,
+                "pin smaller blocks, or loop over blocks of a long axis",
+            )
+        schedule = leaner
+
+
+def _native(b: Builder, op: ops.Map) -> Value | None:
+    source, dtype = op.operands[0].dtype, op.result.dtype
+    if op.primitive is primitives.CAST and {source, dtype} in ({f32, f16}, {f32, bf16}):
+        return b.cast(op.operands[0], dtype)
+    if op.primitive in _NATIVE and dtype is f32:
+        return b.map(_NATIVE[op.primitive], *op.operands)
+    return None

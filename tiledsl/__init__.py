@@ -1,1 +1,83 @@
 """A capability-typed tile language embedded in Python."""
+
+# Names are grouped by what they are for.
+# ruff: noqa: I001, RUF022
+
+import importlib as _importlib
+import math as _math
+import typing as _typing
+
+from tiledsl.capability import (
+    AMX, ASYNC_COPY, DETERMINISTIC, FP4, FP8, FP8_FNUZ, MFMA, MMA, REPRODUCIBLE, SPARSE_2_4,
+    TENSOR_CORES, TMA, WGMMA, WMMA,
+)  # fmt: skip
+from tiledsl.errors import (
+    ArgumentError, CompilerError, DeviceError, ExecutionError, KernelError, TargetError,
+    TileError,
+)  # fmt: skip
+from tiledsl.frontend.source import from_source
+from tiledsl.language.atomics import (
+    atomic_add, atomic_and, atomic_compare_exchange, atomic_exchange, atomic_max, atomic_min,
+    atomic_or, atomic_xor,
+)  # fmt: skip
+from tiledsl.language.creation import arange, full, ones, zeros, zeros_like
+from tiledsl.language.elementwise import FUNCTIONS as _FUNCTIONS
+from tiledsl.language.elementwise import cdiv, clip, where
+from tiledsl.language.helpers import func, target
+from tiledsl.language.loops import blocks, grid
+from tiledsl.language.matmul import dot
+from tiledsl.language.memory import load, scratch, store, unchecked
+from tiledsl.language.operands import dims
+from tiledsl.language.random import rand, randn
+from tiledsl.language.reductions import all, any, argmax, argmin, cumsum, max, min, prod, sum
+from tiledsl.language.scans import reduce, scan
+from tiledsl.language.shapes import broadcast_to, concatenate, flip, permute, reshape, stack
+from tiledsl.language.sorting import argsort, sort, topk
+from tiledsl.language.subscripts import take_along_axis
+from tiledsl.runtime.kernel import Kernel, kernel
+
+if _typing.TYPE_CHECKING:
+    from tiledsl.language.static import (
+        Const, In, InOut, Out, Quantized, Sorted, Sparse24, Unique,
+        bf16, bool_, f4e2m1, f8e4m3, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f8e8m0, f16, f32, f64,
+        i4, i8, i16, i32, i64, nf4, u4, u8, u16, u32, u64,
+    )  # fmt: skip
+else:
+    from tiledsl.ir.dtypes import (
+        bf16, bool_, f4e2m1, f8e4m3, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f8e8m0, f16, f32, f64,
+        i4, i8, i16, i32, i64, nf4, u4, u8, u16, u32, u64,
+    )  # fmt: skip
+    from tiledsl.language.annotations import (
+        Const, In, InOut, Out, Quantized, Sorted, Sparse24, Unique,
+    )  # fmt: skip
+
+inf = _math.inf
+
+__all__ = [
+    "AMX", "ASYNC_COPY", "DETERMINISTIC", "FP4", "FP8", "FP8_FNUZ", "MFMA", "MMA", "REPRODUCIBLE",
+    "SPARSE_2_4", "TENSOR_CORES", "TMA", "WGMMA", "WMMA",
+    "ArgumentError", "CompilerError", "DeviceError", "ExecutionError", "KernelError",
+    "TargetError", "TileError",
+    "Const", "In", "InOut", "Out", "Quantized", "Sorted", "Sparse24", "Unique",
+    "bf16", "bool_", "f4e2m1", "f8e4m3", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz", "f8e8m0", "f16",
+    "f32", "f64", "i4", "i8", "i16", "i32", "i64", "nf4", "u4", "u8", "u16", "u32", "u64",
+    "Kernel", "dims", "from_source", "func", "kernel", "target",
+    "blocks", "grid", "load", "scratch", "store", "unchecked",
+    "atomic_add", "atomic_and", "atomic_compare_exchange", "atomic_exchange", "atomic_max",
+    "atomic_min", "atomic_or", "atomic_xor",
+    "arange", "full", "ones", "zeros", "zeros_like", "rand", "randn",
+    "cdiv", "clip", "dot", "inf", "where",
+    "all", "any", "argmax", "argmin", "cumsum", "max", "min", "prod", "reduce", "scan", "sum",
+    "argsort", "sort", "topk",
+    "broadcast_to", "concatenate", "flip", "permute", "reshape", "stack", "take_along_axis",
+]  # fmt: skip
+
+# `exp`, `maximum` and the like are no more than their primitives, so they are not listed again.
+globals().update(_FUNCTIONS)
+__all__ += _FUNCTIONS
+
+
+def __getattr__(name: str) -> _typing.Any:
+    if name == "testing":
+        return _importlib.import_module("tiledsl.testing")
+    raise AttributeError(f"module 'tiledsl' has no attribute {name!r}")

@@ -94,6 +94,12 @@ class ArgumentError(TileError):
 class ExecutionError(TileError, AssertionError):
     """A kernel's `assert` failed, or `TILEDSL_CHECKED` found an index out of range."""
 
+    @classmethod
+    def at(cls, message: str, position: Position | None) -> ExecutionError:
+        chain = position.chain() if position else ()
+        places = (line for place in chain for line in (f"  {place}", *place.excerpt()))
+        return cls("\n".join([message, *places]))
+
 
 class TargetError(TileError):
     """A target, its table or a capability expression cannot be read or used."""

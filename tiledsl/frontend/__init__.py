@@ -2,5 +2,7 @@
 
 from tiledsl.frontend.binding import Binding
 from tiledsl.frontend.definition import Definition
+from tiledsl.frontend.reference import interpret
+from tiledsl.frontend.translation import translate, translate_defaults
 
-__all__ = ["Binding", "Definition"]
+__all__ = ["Binding", "Definition", "interpret", "translate", "translate_defaults"]

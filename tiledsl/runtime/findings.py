@@ -58,7 +58,7 @@ class Sites:
             failed, index = contents[FAULTS][2 * number : 2 * number + 2]
             if failed and isinstance(site, Bound):
                 message = f"index {index} is out of range on axis {site.axis} of `{site.array}`"
-                raise _placed(message, site.at)
+                raise ExecutionError.at(message, site.at)
             if failed and isinstance(site, ops.Assert):
                 raise failure(site.message, site.at)
 
@@ -96,10 +96,4 @@ def printed(parts: Iterable[str | NDArray[Any]]) -> str:
 
 
 def failure(message: str, at: Position | None) -> ExecutionError:
-    return _placed(f"an assertion failed{message and ': '}{message}", at)
-
-
-def _placed(message: str, at: Position | None) -> ExecutionError:
-    chain = at.chain() if at else ()
-    places = (line for position in chain for line in (f"  {position}", *position.excerpt()))
-    return ExecutionError("\n".join([message, *places]))
+    return ExecutionError.at(f"an assertion failed{message and ': '}{message}", at)

@@ -1,0 +1,1 @@
+"""Example kernels that tests share."""

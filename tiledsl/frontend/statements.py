@@ -1,0 +1,201 @@
+"""Executes Python's statements, and inlines calls. After an error it goes on, to find the rest."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Sequence
+
+from tiledsl.errors import KernelError
+from tiledsl.frontend import control
+from tiledsl.frontend.expressions import Evaluator, item_of, operate, store
+from tiledsl.frontend.frames import BROKE, FAILED, FLAGS, RESULT, SKIPPING
+from tiledsl.frontend.python import Text, unrolled
+from tiledsl.frontend.source import assigned_names
+from tiledsl.frontend.unsupported import unsupported
+from tiledsl.ir import ops
+from tiledsl.language.context import Refusal
+from tiledsl.language.elementwise import truth
+from tiledsl.language.loops import Blocks, Counting, Grid, as_range, loop_variables
+from tiledsl.language.memory import Unchecked
+from tiledsl.language.operands import as_tile
+from tiledsl.language.tile import Tile
+
+
+class Executor(Evaluator):
+    def block(self, statements: Sequence[ast.stmt]) -> None:
+        for place, statement in enumerate(statements):
+            rest = statements[place + 1 :]
+            if self.frame.variables[SKIPPING] is not False:
+                remainder = functools.partial(self.block, statements[place:])
+                return control.unless_skipping(self.frame, remainder)
+            if isinstance(statement, ast.If) and rest and _leaves(statement.body):
+                # What follows is then the other branch, where the checker knows the condition.
+                if self._guarded(statement, functools.partial(self._if, statement, rest)):
+                    return
+            else:
+                self._guarded(statement, functools.partial(self._execute, statement))
+
+    def _guarded(self, statement: ast.stmt, action: Callable[[], None]) -> bool:
+        """Runs `action`, and tells whether it succeeded. If not, what it assigns has failed."""
+        try:
+            with self.at(statement):
+                action()
+        except KernelError as error:
+            self.trace.findings.diagnostics += error.diagnostics
+            self.frame.variables.update(dict.fromkeys(assigned_names(statement), FAILED))
+            if any(isinstance(inner, ast.Return) for inner in ast.walk(statement)):
+                self.frame.variables[RESULT] = FAILED
+            return False
+        return True
+
+    def _execute(self, statement: ast.stmt) -> None:
+        match statement:
+            case ast.Assign(targets, value):
+                self._assign(targets, value)
+            case ast.AnnAssign(target, _, value):
+                self._assign([target], value) if value else None
+            case ast.AugAssign(ast.Subscript(owner, index) as target, op, value):
+                array, place = self.evaluate(owner), self.evaluate(index)
+                with self.at(target):
+                    store(array, place, operate(op, item_of(array, place), self.evaluate(value)))
+            case ast.AugAssign(target, op, value):
+                self.assign(target, operate(op, self.evaluate(target), self.evaluate(value)))
+            case ast.Expr(value):
+                self.evaluate(value)
+            case ast.If():
+                self._if(statement, ())
+            case ast.For(orelse=[]):
+                self._for(statement)
+            case ast.While(orelse=[]):
+                self._while(statement)
+            case ast.Continue():
+                self.frame.variables[SKIPPING] = True
+            case ast.Break():
+                self._must_stay_in_grid("break", self.frame.loops[-1:])
+                self._break()
+            case ast.Return(value):
+                self._must_stay_in_grid("return", self.frame.loops)
+                result = value and self.evaluate(value)
+                self.frame.variables |= {RESULT: result, **dict.fromkeys(FLAGS, True)}
+                self.frame.assigned_at[RESULT] = self.trace.at
+            case ast.Assert(test, message):
+                self._assert(test, message)
+            case ast.With([ast.withitem(manager, None)], body):
+                self._with(statement, self.evaluate(manager), body)
+            case ast.FunctionDef(name, decorator_list=[]):
+                self.frame.variables[name] = self.close(statement)
+            case ast.Pass():
+                pass
+            case _:
+                raise unsupported(statement)
+
+    def _assign(self, targets: Sequence[ast.expr], node: ast.expr) -> None:
+        self.trace.assigning = targets[0].id if isinstance(targets[0], ast.Name) else None
+        value = self.evaluate(node)
+        for target in targets:
+            self.assign(target, value)
+
+    def _if(self, statement: ast.If, rest: Sequence[ast.stmt]) -> None:
+        arms = (
+            functools.partial(self.block, arm)
+            for arm in (statement.body, (*statement.orelse, *rest))
+        )
+        control.branch(self.frame, self.test(statement.test), *arms)
+
+    def _must_stay_in_grid(self, word: str, loops: Sequence[bool]) -> None:
+        if any(loops):
+            message = f"`{word}` cannot leave a grid loop, whose programs run in any order"
+            raise Refusal("syntax", message, "`continue` ends one program")
+
+    def _break(self) -> None:
+        self.frame.variables[SKIPPING] = self.frame.variables[BROKE] = True
+
+    def _iteration(
+        self, loop: ast.For | ast.While, value: object = None, grid: bool = False
+    ) -> None:
+        self.frame.loops.append(grid)
+        try:
+            if isinstance(loop, ast.For):
+                self.assign(loop.target, value)
+                self.block(loop.body)
+            else:
+                control.branch(
+                    self.frame, self.test(loop.test), lambda: self.block(loop.body), self._break
+                )
+        finally:
+            self.frame.loops.pop()
+
+    def _for(self, loop: ast.For) -> None:
+        iterable = self.evaluate(loop.iter)
+        if isinstance(iterable, Grid):
+            variables = loop_variables(loop.target, len(iterable.axes))
+            ranges, values = zip(*map(_opened, iterable.axes, variables), strict=True)
+            value = values[0] if len(values) == 1 else values
+            control.grid(self.frame, ranges, lambda: self._iteration(loop, value, grid=True))
+        elif (sequence := as_range(iterable)) is not None:
+            if isinstance(sequence, Blocks) and not self.trace.in_grid:
+                advice = "write tile.grid(tile.blocks(...)), or between grid loops use range"
+                raise Refusal(
+                    "syntax", "a loop over tile.blocks must be inside a grid loop", advice
+                )
+            over, value = sequence.open(*loop_variables(loop.target, 1))
+            control.loop(
+                self.frame, over, assigned_names(loop), lambda: self._iteration(loop, value)
+            )
+        else:
+            self._unroll(loop, unrolled(iterable))
+
+    def _unroll(self, loop: ast.For, values: Sequence[object]) -> None:
+        def iteration(value: object) -> None:
+            self._iteration(loop, value)
+            self.frame.variables[SKIPPING] = self.frame.variables[BROKE]
+
+        self.frame.loops.append(False)
+        try:
+            for value in values:
+                control.unless_skipping(self.frame, functools.partial(iteration, value))
+        finally:
+            self.frame.loops.pop()
+        control.leave_loop(self.frame)
+
+    def _while(self, loop: ast.While) -> None:
+        endless = isinstance(loop.test, ast.Constant) and loop.test.value and not _breaks(loop.body)
+        control.loop(self.frame, None, assigned_names(loop), lambda: self._iteration(loop))
+        if endless:
+            self.frame.variables |= dict.fromkeys(FLAGS, True)
+
+    def _assert(self, test: ast.expr, message: ast.expr | None) -> None:
+        connective = isinstance(test, ast.BoolOp)
+        condition = self.test(test) if connective else self.evaluate(test)
+        if not isinstance(condition, Tile) and condition:
+            return
+        text = self.evaluate(message) if message else ast.unparse(test)
+        if isinstance(text, Text | Tile):
+            advice = "print the values before it"
+            raise Refusal("syntax", "the message of an `assert` must be a constant", advice)
+        if not isinstance(condition, Tile) and not self.trace.conditional:
+            raise Refusal("syntax", f"the assertion fails at compile time: {text}")
+        flags = truth(condition) if isinstance(condition, Tile) else as_tile(False)
+        self.trace.add(ops.Assert(flags.value, str(text)))
+
+    def _with(self, statement: ast.stmt, manager: object, body: Sequence[ast.stmt]) -> None:
+        if not isinstance(manager, Unchecked):
+            raise unsupported(statement)
+        outer, self.trace.unchecked = self.trace.unchecked, manager.reason
+        self.block(body)
+        self.trace.unchecked = outer
+
+
+def _opened(axis: Counting | Blocks, variable: str) -> tuple[ops.Range, object]:
+    return axis.open(variable)
+
+
+def _leaves(body: Sequence[ast.stmt]) -> bool:
+    return isinstance(body[-1], ast.Continue | ast.Break | ast.Return)
+
+
+def _breaks(body: Sequence[ast.AST]) -> bool:
+    """Whether these statements hold a `break` of the loop that they stand in."""
+    inner = (node for node in body if not isinstance(node, ast.For | ast.While))
+    return any(isinstance(n, ast.Break) or _breaks(list(ast.iter_child_nodes(n))) for n in inner)

@@ -1,0 +1,156 @@
+"""From a definition to the tile IR."""
+
+from __future__ import annotations
+
+import inspect
+import math
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+from tiledsl.errors import Diagnostic, KernelError
+from tiledsl.frontend.arguments import constants
+from tiledsl.frontend.binding import Binding
+from tiledsl.frontend.calls import Inlinable, Inliner, inline
+from tiledsl.frontend.definition import Definition
+from tiledsl.frontend.frames import RESULT, enclosing
+from tiledsl.frontend.indirect import load_in_grids
+from tiledsl.frontend.signature import ArrayParameter, ScalarParameter
+from tiledsl.ir import ops
+from tiledsl.ir.conditions import Condition, equal
+from tiledsl.ir.dtypes import i64
+from tiledsl.ir.expr import ONE, Sym
+from tiledsl.ir.types import Array, Refinement, Role, Value
+from tiledsl.language.context import Refusal, entered
+from tiledsl.language.memory import ArrayRef
+from tiledsl.language.quantized import QuantizedRef
+from tiledsl.language.symbolic import as_condition
+from tiledsl.language.tile import Tile
+from tiledsl.language.trace import SPARSE_GROUP, Trace
+
+if TYPE_CHECKING:
+    from tiledsl.capability.target import Target
+
+
+def translate(definition: Definition, binding: Binding, target: Target | None) -> ops.Kernel:
+    """Raises `KernelError`, with every error that the types show."""
+    translation = _Translation(definition, binding, target)
+    try:
+        with entered(translation.trace):
+            return translation.kernel()
+    except KernelError as error:
+        found = {(d.code, d.message, d.position): d for d in error.diagnostics}
+        raise KernelError(replace(d, kernel=definition.name) for d in found.values()) from None
+
+
+def translate_defaults(kernel: Any, target: Target | None = None, **choices: object) -> ops.Kernel:
+    """The IR for the first of `Definition.default_bindings(**choices)`."""
+    definition = (
+        Definition(kernel) if inspect.isfunction(kernel) else getattr(kernel, "definition", kernel)
+    )
+    return translate(definition, definition.default_bindings(**choices)[0], target)
+
+
+class _Translation:
+    def __init__(self, definition: Definition, binding: Binding, target: Target | None) -> None:
+        self.definition, self.binding, self.signature = definition, binding, definition.signature
+        self.fixed = {Sym(name): size for name, size in binding.sizes.items()}
+        self.arrays: list[Array] = []
+        self.scalars: list[Value] = []
+        self.indirect: dict[Value, Array] = {}
+        self.where: list[Condition] = []
+        dims = [dim for dim in self.signature.dims if dim not in self.fixed]
+        for dim in self.signature.dims:
+            if len(groups := binding.group_dims(dim)) > 1:
+                dims += groups
+                self.where.append(equal(dim.substitute(self.fixed), math.prod(groups, start=ONE)))
+        present = [p for p in self.signature.scalars if p.name not in binding.absent]
+        integers = [Sym(p.name) for p in present if p.weak and p.dtype is i64]
+        self.trace = Trace(dims, integers, self.fixed, target, inline)
+        self.trace.findings.names.update(self.signature.python.parameters)
+
+    def kernel(self) -> ops.Kernel:
+        definition, signature, trace = self.definition, self.signature, self.trace
+        arguments = constants(signature, self.binding, self.fixed)
+        arguments |= {p.name: self._array(p) for p in signature.arrays if p.name not in arguments}
+        arguments |= {p.name: self._scalar(p) for p in signature.scalars if p.name not in arguments}
+        function = Inlinable(definition.source, signature.python, enclosing(definition.fn))
+        inliner = Inliner(trace, function.frame(arguments))
+        with inliner.at(definition.source.node):
+            inliner.state_requirements(definition)
+            for entry in definition.where:
+                # A condition on floats is tested at each call, and is of no use to the proofs.
+                with trace.scope():
+                    condition = as_condition(inliner.condition(definition, entry))
+                if condition and all(v in trace.bounds.ranges for v in condition.variables):
+                    self.where.append(condition)
+            for condition in self.where:
+                trace.assume(condition)
+            self._run(inliner)
+        findings = trace.findings
+        body = ops.Region(tuple(trace.ops))
+        where = (c for c in (*self.where, *findings.where) if c.variables or not c.evaluate({}))
+        return ops.Kernel(
+            definition.name,
+            tuple(self.arrays),
+            tuple(trace.dims),
+            tuple(trace.integers),
+            tuple(self.scalars),
+            tuple(dict.fromkeys(where)),
+            tuple(findings.blocks.values()),
+            load_in_grids(body, self.indirect) if self.indirect else body,
+            tuple(findings.requires.items()),
+            signature.at,
+        )
+
+    def _run(self, inliner: Inliner) -> None:
+        errors: list[Diagnostic] = []
+        try:
+            if inliner.run() is not None:
+                refusal = Refusal(
+                    "syntax", "a kernel returns no value", "write it to an Out argument"
+                )
+                errors.append(
+                    refusal.diagnostic(inliner.frame.assigned_at.get(RESULT, self.signature.at))
+                )
+        except KernelError as error:
+            errors += error.diagnostics
+        if errors := self.trace.findings.diagnostics + errors:
+            raise KernelError(errors)
+
+    def _array(self, parameter: ArrayParameter) -> ArrayRef:
+        extents = tuple(extent.substitute(self.fixed) for extent in parameter.shape)
+        shape = extents
+        if (
+            parameter.variadic
+            and len(groups := self.binding.group_dims(*parameter.shape[0].symbols)) > 1
+        ):
+            shape = (*groups, *extents[1:])
+        array = Array(
+            parameter.name,
+            self.binding.dtype(parameter.dtype),
+            shape,
+            parameter.role,
+            parameter.refinement,
+            self.binding.aliases.get(parameter.name),
+        )
+        if parameter.refinement is Refinement.SPARSE_2_4:
+            self.where.append(equal(shape[-1] % SPARSE_GROUP, 0))
+        if parameter.quantization:
+            quantized = QuantizedRef(array, extents, quantization=parameter.quantization)
+            self.arrays += quantized.parts
+            return quantized
+        self.arrays.append(array)
+        return ArrayRef(array, extents)
+
+    def _scalar(self, parameter: ScalarParameter) -> Tile:
+        name, dtype = parameter.name, self.binding.dtype(parameter.dtype)
+        if Sym(name) in self.trace.integers:
+            return Tile.scalar(Sym(name))
+        value = Value(dtype, (), name)
+        if name in self.binding.indirect:
+            stored = self.binding.indirect_dtypes.get(name, dtype)
+            self.indirect[value] = Array(name, stored, (), Role.IN)
+            self.arrays.append(self.indirect[value])
+        else:
+            self.scalars.append(value)
+        return Tile.of(value, parameter.weak)

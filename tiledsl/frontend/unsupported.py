@@ -1,0 +1,101 @@
+"""Python that the language lacks, and what to write instead."""
+
+from __future__ import annotations
+
+import ast
+import difflib
+import sys
+from types import ModuleType
+
+from tiledsl.ir.dtypes import DType
+from tiledsl.language.context import Refusal
+from tiledsl.language.loops import Span
+from tiledsl.language.memory import ArrayRef
+from tiledsl.language.operands import describe
+from tiledsl.language.tile import Tile
+
+_OUTSIDE = "do that outside the kernel"
+_NODES: dict[type, tuple[str, str]] = {
+    ast.Try: ("`try`", "nothing in a kernel raises; test with `if`"),
+    ast.TryStar: ("`try`", "nothing in a kernel raises; test with `if`"),
+    ast.Raise: ("`raise`", 'write `assert condition, "message"`'),
+    ast.Import: ("`import`", "import at the top of the file"),
+    ast.ImportFrom: ("`import`", "import at the top of the file"),
+    ast.Global: ("`global`", "write results to an Out argument"),
+    ast.Nonlocal: ("`nonlocal`", "return the new value instead"),
+    ast.Delete: ("`del`", "leave it out; a tile is freed after its last use"),
+    ast.ClassDef: ("`class`", _OUTSIDE),
+    ast.Match: ("`match`", "write `if` and `elif`"),
+    ast.Dict: ("a dict", "use a tuple, or make the dict outside the kernel"),
+    ast.DictComp: ("a dict", "use a tuple, or make the dict outside the kernel"),
+    ast.Set: ("a set", "use a tuple"),
+    ast.SetComp: ("a set", "use a tuple"),
+    ast.Yield: ("`yield`", "write results to an Out argument"),
+    ast.YieldFrom: ("`yield`", "write results to an Out argument"),
+    ast.Attribute: ("an assignment to an attribute", "assign to a variable"),
+    ast.With: ("this `with`", 'the only one is `with tile.unchecked("why this is safe"):`'),
+    ast.For: ("`else` after a loop", "set a flag before `break`, and test it after the loop"),
+    ast.While: ("`else` after a loop", "set a flag before `break`, and test it after the loop"),
+    ast.FunctionDef: ("a decorated function", "define it outside the kernel"),
+}
+_ATTRIBUTES: dict[type, tuple[str, ...]] = {
+    Tile: ("T", "astype", "view", "reshape", "shape", "dtype", "ndim"),
+    ArrayRef: ("shape", "dtype", "ndim"),
+    Span: ("start", "stop", "number", "index"),
+}
+_MUTATORS = ("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update")
+_OTHER_NAMES = {
+    "arange_like": "arange", "cat": "concatenate", "clamp": "clip", "matmul": "dot",
+    "power": "pow", "trans": "permute", "transpose": "permute", "amax": "max", "amin": "min",
+}  # fmt: skip
+
+
+def unsupported(node: ast.AST) -> Refusal:
+    what, advice = _NODES.get(type(node), (f"Python's {type(node).__name__}", _OUTSIDE))
+    return Refusal("syntax", f"a kernel cannot hold {what}", advice)
+
+
+def _operation_like(name: str) -> str | None:
+    names = sys.modules["tiledsl"].__all__
+    close = difflib.get_close_matches(_OTHER_NAMES.get(name, name), names, 1, 0.75)
+    return f"tile.{close[0]}" if close else None
+
+
+def without_attribute(owner: object, name: str) -> Refusal | None:
+    """Why a kernel cannot use this attribute, if it cannot."""
+    if isinstance(owner, list | dict) and name in _MUTATORS:
+        message = f"a kernel cannot change a {type(owner).__name__}"
+        return Refusal("syntax", message, "build a new tuple, as in `parts = (*parts, t)`")
+    if isinstance(owner, ModuleType) and owner.__name__ == "tiledsl" and not hasattr(owner, name):
+        similar = _operation_like(name)
+        return Refusal("syntax", f"there is no tile.{name}", similar and f"did you mean {similar}?")
+    if isinstance(owner, int | float) and name in _ATTRIBUTES[Tile]:
+        return Refusal(
+            "syntax", f"a Python number has no `{name}`", "use tile.full((), value, dtype)"
+        )
+    known = next((names for kind, names in _ATTRIBUTES.items() if isinstance(owner, kind)), None)
+    if known is None or name in known:
+        return None
+    advice = f"it has {', '.join(known)}"
+    if isinstance(owner, ArrayRef) and name in _ATTRIBUTES[Tile]:
+        advice = f"load a tile first, as in {owner.name}[m, n].{name}"
+    elif isinstance(owner, Tile) and (similar := _operation_like(name)):
+        advice = f"write {similar}(t, ...)"
+    return Refusal("syntax", f"{describe(owner)} has no `{name}`", advice)
+
+
+def cannot_call(function: object) -> Refusal | None:
+    """Why a kernel cannot call this with run-time values, if it cannot."""
+    name = getattr(function, "__name__", "")
+    if isinstance(function, DType):
+        advice = f"write t.astype({name}), or tile.full((), value, {name})"
+        return Refusal("syntax", "a dtype cannot be called", advice)
+    if isinstance(function, sys.modules["tiledsl"].Kernel):
+        advice = "make what they share a @tile.func"
+        return Refusal("syntax", f"a kernel cannot call the kernel `{name}`", advice)
+    module = getattr(function, "__module__", None) or type(function).__module__
+    if (package := module.partition(".")[0]) in ("numpy", "torch", "math", "scipy", "triton"):
+        similar = _operation_like(name)
+        advice = f"write {similar}" if similar else "write it with tile operations"
+        return Refusal("syntax", f"{package}'s `{name}` cannot take the values of a kernel", advice)
+    return None

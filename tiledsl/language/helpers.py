@@ -1,0 +1,133 @@
+"""`@tile.func`, and `tile.target`."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+import linecache
+import sys
+from collections.abc import Callable, Iterable, Mapping
+from types import FunctionType
+from typing import TYPE_CHECKING, Any
+
+from tiledsl.language.context import Refusal, current, running, tracing
+from tiledsl.language.operands import describe
+from tiledsl.language.tile import Tile
+
+if TYPE_CHECKING:
+    from tiledsl.capability.target import Target
+
+
+def source_lines(fn: FunctionType) -> list[str]:
+    """The file, or the notebook's cell, that holds `fn`. It is empty if there is none."""
+    linecache.checkcache(fn.__code__.co_filename)
+    return linecache.getlines(fn.__code__.co_filename, fn.__globals__)
+
+
+class Decorated:
+    """A function with what its decorator stated, and what would be lost after decoration."""
+
+    def __init__(self, fn: object, requires: object = (), where: object = ()) -> None:
+        if not isinstance(fn, FunctionType):
+            message = f"only a function can be a kernel or a helper, not {describe(fn)}"
+            raise Refusal("syntax", message, "give `requires` and `where` by keyword")
+        self.fn = fn
+        self.name = fn.__name__
+        self.requires = tuple(map(str, _listed(requires)))
+        self.where = _listed(where)
+        self.lines = source_lines(fn)
+        self.namespace = _defining_locals(fn)
+        """The variables of the function in which it was defined, if any."""
+
+    def holds(self, condition: object, values: Mapping[str, object]) -> bool:
+        """Tests one entry of `where` in the reference mode. A string may name `values`."""
+        if not isinstance(condition, str):
+            return bool(condition)
+        code, names = _compiled(condition), {**self.namespace, **values}
+        try:
+            return bool(eval(code, self.fn.__globals__, names))
+        except ZeroDivisionError:
+            # Python raises where the language, whose rule tiles follow, gives 0.
+            tiles = {n: Tile.scalar(v) for n, v in values.items() if isinstance(v, int | float)}
+            return bool(eval(code, self.fn.__globals__, names | tiles))
+
+
+@functools.cache
+def _compiled(condition: str) -> Any:
+    return compile(condition.strip(), "<where>", "eval")
+
+
+def _listed(entries: Any) -> tuple[object, ...]:
+    many = isinstance(entries, Iterable) and not isinstance(entries, str | Tile)
+    return tuple(entries) if many else (entries,)
+
+
+def _defining_locals(fn: FunctionType) -> dict[str, object]:
+    frame = sys._getframe().f_back
+    while frame and not any(code is fn.__code__ for code in frame.f_code.co_consts):
+        frame = frame.f_back
+    return dict(frame.f_locals) if frame and frame.f_locals is not frame.f_globals else {}
+
+
+class Helper:
+    """What `@tile.func` returns."""
+
+    def __init__(self, definition: Decorated) -> None:
+        functools.update_wrapper(self, definition.fn)
+        self.helper = definition
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        if trace := tracing():
+            return trace.call(self, *args, **kwargs)
+        helper = self.helper
+        if helper.where and (run := running()):
+            given = inspect.signature(helper.fn).bind(*args, **kwargs)
+            given.apply_defaults()
+            values = {**{dim.name: n for dim, n in run.sizes.items()}, **given.arguments}
+            for condition in helper.where:
+                if not helper.holds(condition, values):
+                    raise Refusal("shape", f"`{helper.name}` needs {stated(condition)}")
+        return helper.fn(*args, **kwargs)
+
+
+def stated(condition: object) -> str:
+    """One entry of `where`, as text."""
+    return str(condition.data if isinstance(condition, Tile) else condition)
+
+
+def func(
+    fn: Callable[..., Any] | None = None, *, requires: object = (), where: object = ()
+) -> Callable[..., Any]:
+    """Marks a helper, which is inlined. Its callers inherit its `requires` and its `where`."""
+    if fn is None:
+        return functools.partial(func, requires=requires, where=where)
+    return Helper(Decorated(fn, requires, where))
+
+
+class CurrentTarget:
+    """The target that a kernel is compiled for. What it tells is known at compile time."""
+
+    def has(self, capability: object) -> bool:
+        """A helper that requires `capability` may be called where this is true."""
+        provided = self._table().has(str(capability))
+        if provided and (trace := tracing()):
+            trace.granted.add(str(capability))
+        return provided
+
+    def __getattr__(self, name: str) -> Any:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        if name not in _TARGET_FACTS:
+            advice = f"it has has(...), {', '.join(_TARGET_FACTS)}"
+            raise Refusal("syntax", f"tile.target has no `{name}`", advice)
+        return getattr(self._table(), name)
+
+    def _table(self) -> Target:
+        context = current()
+        if context is None or context.target is None:
+            raise Refusal("syntax", "tile.target is known only inside a kernel that has a target")
+        return context.target
+
+
+_TARGET_FACTS = ("name", "vector_bits", "warp_size", "shared_memory", "cores", "matmul")
+target = CurrentTarget()

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
 from tiledsl.capability.target import Machine, Target
+from tiledsl.capability.threads import usable_threads
 from tiledsl.errors import TargetError
 
 NAME = "cpu"
@@ -55,8 +55,7 @@ def this_host() -> Host:
 
     features = ",".join(sorted(llvm.get_host_cpu_features().flatten().split(",")))
     machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-    threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return Host(machine, threads or 1, _caches())
+    return Host(machine, usable_threads(), _caches())
 
 
 def _caches() -> tuple[int, ...]:

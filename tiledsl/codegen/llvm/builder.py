@@ -40,6 +40,8 @@ from tiledsl.codegen.llvm.types import (
 class Block:
     label: str
     lines: list[str | Phi] = field(default_factory=list)
+    end: str = ""
+    """The jump or return, kept apart so that more can be appended before it."""
 
 
 @dataclass(eq=False)
@@ -83,10 +85,10 @@ class Function:
         self._head = f"{head}({listed}){spell(attributes or {})}"
         self._blocks: list[Block] = []
         self._registers = 0
-        self.block = self.new_block()
+        self.entry = self.block = self.new_block()
 
     def __str__(self) -> str:
-        blocks = ("\n  ".join([f"{b.label}:", *map(str, b.lines)]) for b in self._blocks)
+        blocks = ("\n  ".join([f"{b.label}:", *map(str, b.lines), b.end]) for b in self._blocks)
         return "\n".join([f"{self._head} {{", *blocks, "}"])
 
     def _register(self, type_: Type) -> Value:
@@ -100,9 +102,9 @@ class Function:
 
     # Arithmetic
 
-    def binary(self, opcode: str, left: Value, right: Value | int, *flags: str) -> Value:
-        operation = " ".join([opcode, *flags])
-        return self._emit(left.type, f"{operation} {left}, {_matching(left, right).text}")
+    def binary(self, opcode: str, left: Value, right: Value | int) -> Value:
+        """`opcode` may go on with flags, as in `add nsw`."""
+        return self._emit(left.type, f"{opcode} {left}, {_matching(left, right).text}")
 
     def add(self, left: Value, right: Value | int) -> Value:
         return left if right == 0 else self.binary("add", left, right)
@@ -181,7 +183,7 @@ class Function:
     def alloca(self, type_: Type, align: int | None = None) -> Value:
         """A stack slot. It is made in the entry block, so LLVM can turn it into a register."""
         slot = self._register(PTR)
-        self._blocks[0].lines.insert(0, f"{slot.text} = alloca {type_}{_aligned(align)}")
+        self.entry.lines.insert(0, f"{slot.text} = alloca {type_}{_aligned(align)}")
         return slot
 
     def offset(self, base: Value, count: Value | int, unit: Type = I8) -> Value:
@@ -306,13 +308,30 @@ class Function:
         if rolled:
             hint = self.module.node("llvm.loop.unroll.disable")
             note = f", !llvm.loop !{self.module.node(hint, loop=True)}"
-        self._emit(VOID, f"br label %{target.label}{note}")
+        self.block.end = f"br label %{target.label}{note}"
 
     def branch(self, condition: Value, then: Block, otherwise: Block) -> None:
-        self._emit(VOID, f"br {condition}, label %{then.label}, label %{otherwise.label}")
+        self.block.end = f"br {condition}, label %{then.label}, label %{otherwise.label}"
 
     def ret(self, value: Value | None = None) -> None:
-        self._emit(VOID, f"ret {value or VOID}")
+        self.block.end = f"ret {value or VOID}"
+
+    def return_if(self, condition: Value, value: Value | None = None) -> None:
+        leaving, going_on = self.new_block(), self.new_block()
+        self.branch(condition, leaving, going_on)
+        self.block = leaving
+        self.ret(value)
+        self.block = going_on
+
+    def unlikely(self, condition: Value) -> Value:
+        return self.lanewise("expect", condition, constant(I1, False))
+
+    @contextmanager
+    def inside(self, block: Block) -> Iterator[None]:
+        """Appends to an earlier block for a while. What is built must not branch."""
+        current, self.block = self.block, block
+        yield
+        self.block = current
 
     @contextmanager
     def when(self, condition: Value) -> Iterator[None]:
@@ -373,7 +392,7 @@ class Function:
         with self.repeat(lambda i, *_: self.compare("slt", i, stop), (first, *carried)) as values:
             loop = Loop(values[0], values[1:])
             yield loop
-            values[:] = [self.binary("add", loop.index, step, "nsw"), *loop.carried]
+            values[:] = [self.binary("add nsw", loop.index, step), *loop.carried]
         loop.index, loop.carried = values[0], values[1:]
 
 

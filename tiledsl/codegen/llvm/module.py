@@ -52,6 +52,9 @@ class Module:
         self._symbols[name] = definition
         return Value(PTR, f"@{quoted(name)}")
 
+    def find(self, name: str) -> Value | None:
+        return Value(PTR, f"@{quoted(name)}") if name in self._symbols else None
+
     def declare(self, name: str, result: Type, parameters: Iterable[Type]) -> Value:
         """An intrinsic or an external function."""
         symbol = f"@{quoted(name)}"

@@ -67,8 +67,8 @@ def emit_primitive(
         raise CompilerError(f"{primitive} on {source} reached LLVM")
     column = 0 if source.is_float else 1 if source.kind is Kind.SIGNED else 2
     if primitive in _OPCODES:
-        flags = ["contract"] * (contract and source.is_float)
-        return f.binary(_OPCODES[primitive][column], operands[0], x, *flags)
+        flags = " contract" * (contract and source.is_float)
+        return f.binary(_OPCODES[primitive][column] + flags, *operands)
     if primitive in _PREDICATES:
         return f.compare(_PREDICATES[primitive][column], *operands)
     if primitive in _INTRINSICS:

@@ -1,0 +1,1 @@
+"""Times kernels beside their peers. Run `python -m benchmarks --help`."""

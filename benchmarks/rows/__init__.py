@@ -1,0 +1,1 @@
+"""One module for each row, named after it. Each defines `ROW`."""

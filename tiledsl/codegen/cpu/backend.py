@@ -1,0 +1,35 @@
+"""The backend for CPUs."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+from tiledsl.capability.target import Target
+from tiledsl.codegen.backend import Captures, Code, Plan, Problem, outermost_grids
+from tiledsl.codegen.cpu.chip import Chip
+from tiledsl.codegen.cpu.choices import Choices
+from tiledsl.codegen.cpu.grids import GridLowering, function_names
+from tiledsl.codegen.cpu.planning import make_plan
+from tiledsl.codegen.llvm.module import Module
+from tiledsl.codegen.llvm.worker import compile_module
+from tiledsl.ir import ops
+
+
+class CpuBackend:
+    def plan(
+        self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
+    ) -> Plan:
+        return make_plan(kernel, Chip(target), problem, pins)
+
+    def compile(self, plan: Plan, target: Target) -> Code:
+        assert isinstance(plan.choices, Choices)
+        module = Module(target.llvm.triple)
+        launches: list[dict[str, Any]] = []
+        for number, grid in enumerate(outermost_grids(plan.kernel.body)):
+            captures = Captures.of(grid, plan.kernel)
+            GridLowering(module, number, grid, captures, plan.choices, Chip(target)).lower()
+            launches.append(dict(zip(("measure", "run"), function_names(number), strict=True)))
+        text = str(module)
+        compiled = compile_module(text, target.llvm, binary=True, quick=True, reloc="pic")
+        return Code(text, compiled.asm, compiled.binary, launches)

@@ -1,0 +1,170 @@
+"""Block sizes, from a chip's caches, registers and threads.
+
+Each block starts as long as its loop. It is then cut to what a `dot` wants in each cache, to give
+every thread a share, and until the tiles that it shapes fit.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterable, Mapping, Sequence
+
+from tiledsl.codegen.cpu.chip import Chip
+from tiledsl.codegen.cpu.engines import geometry
+from tiledsl.codegen.cpu.survey import Survey, shapes
+from tiledsl.codegen.cpu.thin import FEW_ROWS
+from tiledsl.ir import ops
+from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.traversal import walk
+from tiledsl.ir.types import Shape
+
+LONGEST_BLOCK = 1 << 16
+_START_UP = 24
+"""What starting along an axis costs, as a number of its elements: packing, or a new stream."""
+_STRAGGLING = 0.1
+"""The part of a program by which the last thread is expected to be late."""
+
+
+class Sizer:
+    """Chooses the free block sizes of one outermost grid."""
+
+    def __init__(
+        self,
+        grid: ops.Grid,
+        survey: Survey,
+        fixed: Mapping[Sym, int],
+        blocks: Sequence[ops.Block],
+        chip: Chip,
+    ) -> None:
+        """`survey` is for the longest blocks. `fixed` has the dims, and sizes already chosen."""
+        self._grid, self._survey, self._fixed, self._chip = grid, survey, fixed, chip
+        self._ops = list(walk(grid.body))
+        self._spans = {over.length: over for over in survey.lengths if isinstance(over, ops.Spans)}
+        self._lengths: dict[Sym, int] = {}
+        for over in self._spans.values():
+            if isinstance(block := over.size, Sym) and block not in fixed:
+                self._lengths[block] = max(self._lengths.get(block, 1), survey.lengths[over])
+        self._groups = {block.size: block.multiple_of for block in blocks}
+        self._steps = {block: self._groups[block] for block in self._lengths}
+        self._sizes = {block: min(n, LONGEST_BLOCK) for block, n in self._lengths.items()}
+        self._streamed: set[Sym] = set()
+
+    def choose(self, unit_axes: Mapping[str, int], threads: int) -> dict[Sym, int]:
+        dots = [op for op in self._ops if isinstance(op, ops.Dot)]
+        packed = [op for op in dots if min(map(self._size, op.result.shape[-2:])) > FEW_ROWS]
+        self._find_streams(unit_axes)
+        for dot in packed:
+            self._fit_panels(dot)
+        self._limit_diagonals()
+        for shape, budget in self._budgets(bool(dots), packed).items():
+            self._shrink(shape, budget // 4)
+        self._spread(threads, self._blocks(e for dot in packed for e in dot.result.shape))
+        return {block: self._even(block, self._count(block)) for block in self._sizes}
+
+    def _blocks(self, extents: Iterable[Expr]) -> list[Sym]:
+        symbols = (s for extent in extents for s in sorted(extent.symbols, key=str))
+        sizes = (self._spans[s].size for s in symbols if s in self._spans)
+        return [size for size in sizes if isinstance(size, Sym) and size in self._sizes]
+
+    def _size(self, extent: Expr) -> int:
+        most, values = self._survey.capacities[extent], {**self._fixed, **self._sizes}
+        values |= {
+            s: self._spans[s].size.evaluate(values) for s in extent.symbols if s in self._spans
+        }
+        return (
+            max(min(extent.evaluate(values), most), 1) if extent.symbols <= values.keys() else most
+        )
+
+    def _count(self, block: Sym) -> int:
+        return -(-self._lengths[block] // self._sizes[block])
+
+    def _even(self, block: Sym, count: int) -> int:
+        """The least size that cuts the loop into at most `count` blocks."""
+        step = self._steps[block] if count > 1 else self._groups[block]
+        return -(-self._lengths[block] // (count * step)) * step
+
+    def _limit(self, extent: Expr, most: int, step: int) -> None:
+        for block in self._blocks([extent]):
+            self._steps[block] = math.lcm(self._steps[block], step)
+            # A little over the limit is better than one more block.
+            if self._sizes[block] > most * 9 // 8:
+                self._sizes[block] = max(most, step)
+
+    def _find_streams(self, unit_axes: Mapping[str, int]) -> None:
+        """Finds the blocks that run along adjacent elements of an array."""
+        for op in self._ops:
+            if isinstance(op, ops.Load | ops.Store) and op.access.array.name in unit_axes:
+                subscript = op.access.index[unit_axes[op.access.array.name]]
+                for axis in subscript.axes if isinstance(subscript, Expr) else ():
+                    self._streamed.update(self._blocks([op.access.shape[axis]]))
+                    self._limit(op.access.shape[axis], LONGEST_BLOCK, self._chip.lanes)
+
+    def _fit_panels(self, dot: ops.Dot) -> None:
+        """The packed `b` takes half of a core's own cache, and is about square."""
+        *_, height, width = dot.result.shape
+        shape, depth = geometry(self._chip, dot), dot.a.shape[-1]
+        elements = self._chip.own_cache // 2 // shape.dtypes[1].itemsize
+        self._limit(depth, 1 << (elements.bit_length() - 1) // 2, shape.depth_multiple)
+        self._limit(width, elements // self._size(depth), shape.width)
+        self._limit(height, LONGEST_BLOCK, shape.height)
+
+    def _limit_diagonals(self) -> None:
+        """Where a loop ends with a block, as in a triangle, half the block's square is waste."""
+        for over in self._spans.values():
+            for block in self._blocks([over.high]):
+                self._sizes[block] = min(self._sizes[block], max(self._lengths[block] // 12, 48))
+
+    def _budgets(self, has_dots: bool, packed: Sequence[ops.Dot]) -> dict[Shape, int]:
+        """The bytes that a tile of each shape may take, at four for an element."""
+        chip = self._chip
+        budget = 2 * chip.own_cache if has_dots else chip.first_cache // 2
+        found = {shape: budget for op in self._ops for shape in shapes(op)}
+        loops = [op for op in self._ops if isinstance(op, ops.Loop)]
+        carried = {value.shape for loop in loops for value in loop.results}
+        # A product that is made anew in each iteration is then read several times.
+        for dot in packed if loops else ():
+            if dot.result.shape not in carried:
+                found[dot.result.shape] = chip.own_cache // 4
+        return found
+
+    def _shrink(self, shape: Shape, most: int) -> None:
+        while math.prod(map(self._size, shape)) > most:
+            blocks = [b for b in self._blocks(shape) if self._sizes[b] > self._steps[b]]
+            if not blocks:
+                return
+            block = max(blocks, key=lambda b: (b not in self._streamed, self._sizes[b]))
+            steps = self._sizes[block] // self._steps[block]
+            self._sizes[block] = max(steps * 3 // 4, 1) * self._steps[block]
+
+    def _spread(self, threads: int, multiplied: Sequence[Sym]) -> None:
+        """Cuts the two longest axes of the grid so that the last thread ends soonest."""
+        grids = [self._grid, *(op for op in self._ops if isinstance(op, ops.Grid))]
+        ranges = [over for grid in grids for over in grid.ranges]
+        spans = [over for over in ranges if isinstance(over, ops.Spans)]
+        free = dict.fromkeys(self._blocks(over.length for over in spans))
+        cut = sorted(free, key=self._sizes.__getitem__)[-2:]
+
+        def count(over: ops.Range) -> int:
+            size = over.size if isinstance(over, ops.Spans) else None
+            if size in cut:
+                return 1
+            return self._count(size) if size in free else self._survey.count(over)
+
+        others = math.prod(map(count, ranges))
+
+        def time(sizes: Sequence[int]) -> float:
+            programs, each = others, 1
+            for block, size in zip(cut, sizes, strict=True):
+                programs *= -(-self._lengths[block] // size)
+                each *= size + _START_UP * (block in multiplied or block in self._streamed)
+            return (-(-programs // threads) + _STRAGGLING) * each
+
+        def options(block: Sym) -> list[int]:
+            least = self._count(block)
+            counts = range(least, least + min(2 * threads, 128))
+            return list(dict.fromkeys(self._even(block, count) for count in counts))
+
+        if threads > 1:
+            best = min(itertools.product(*map(options, cut)), key=time)
+            self._sizes.update(zip(cut, best, strict=True))

@@ -1,0 +1,72 @@
+"""Chooses how each `dot` is multiplied."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+
+from tiledsl.codegen.cpu.copies import fill
+from tiledsl.codegen.cpu.engines import Engine, VectorEngine, geometry
+from tiledsl.codegen.cpu.matrices import Matrix, last_two
+from tiledsl.codegen.cpu.memory import Memory
+from tiledsl.codegen.cpu.panels import Reuse, packed_product
+from tiledsl.codegen.cpu.thin import thin_product
+from tiledsl.codegen.cpu.tiles import Tiles
+from tiledsl.codegen.llvm import types as ll
+from tiledsl.ir import ops
+from tiledsl.ir.conditions import all_of, less
+from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.traversal import free_symbols
+from tiledsl.ir.types import Value
+
+
+def dot(
+    tiles: Tiles, op: ops.Dot, result: Memory, thin: Mapping[Expr, int], reuse: Reuse | None
+) -> None:
+    """`thin` has the capacity of each extent that is only a few."""
+    *leading, height, width = op.result.shape
+    depth, dtype = op.a.shape[-1], op.result.dtype
+    packs = height not in thin and width not in thin
+    overwrites = packs and tiles.constants.get(op.acc) == 0
+    holds = tiles.symbols.holds
+    if tiles.buffers.get(op.acc) != result:
+        with tiles.f.when(holds(less(depth, 1)) if overwrites else ll.constant(ll.I1, True)):
+            fill(tiles, result, op.acc)
+    with (
+        tiles.f.when(holds(all_of(*(less(0, extent) for extent in (height, width, depth))))),
+        tiles.nests.points(tuple(leading)) as batch,
+    ):
+        a, b = (Matrix(tiles, value, batch, dtype) for value in (op.a, op.b))
+        c = last_two(tiles, result, batch)
+        if packs:
+            engine = _engine(tiles, op)
+            left, right = engine.geometry.dtypes
+            a, b = replace(a, dtype=left), replace(b, dtype=right)
+            reuse = reuse and replace(reuse, key=(*reuse.key, *batch))
+            packed_product(engine, a, b, c, ll.constant(ll.I1, not overwrites), reuse)
+        elif height in thin:
+            thin_product(tiles, a, b, c, thin[height])
+        else:
+            a, b = replace(a, transposed=True), replace(b, transposed=True)
+            thin_product(tiles, b, a, replace(c, strides=c.strides[::-1]), thin[width])
+
+
+def dependences(
+    tiles: Tiles, value: Value, fixed: Collection[Value], written: Collection[str]
+) -> set[Sym] | None:
+    """The symbols that decide the elements of `value`, if nothing else varies during a launch."""
+    symbols: set[Sym] = set()
+    for source in tiles.sources(value):
+        op = tiles.inlined.get(source)
+        if op is None:
+            if source not in fixed and source not in tiles.constants:
+                return None
+        elif isinstance(op, ops.Load) and op.access.array.memory in written:
+            return None
+        else:
+            symbols |= free_symbols(op)
+    return symbols | {symbol for extent in value.shape for symbol in extent.symbols}
+
+
+def _engine(tiles: Tiles, op: ops.Dot) -> Engine:
+    return VectorEngine(tiles, geometry(tiles.chip, op))

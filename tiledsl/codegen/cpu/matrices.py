@@ -1,0 +1,80 @@
+"""The operands of one product in a `dot`, as plain matrices."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tiledsl.codegen.cpu.copies import copy
+from tiledsl.codegen.cpu.memory import Memory
+from tiledsl.codegen.cpu.nests import Point, Strip
+from tiledsl.codegen.cpu.tiles import Tiles
+from tiledsl.codegen.llvm import types as ll
+from tiledsl.ir.dtypes import DType
+from tiledsl.ir.expr import ONE, Expr
+from tiledsl.ir.types import Value
+
+
+def last_two(tiles: Tiles, memory: Memory, batch: Point) -> Memory:
+    """The matrix at one point of the leading axes."""
+    first = replace(memory, strides=memory.strides[:-2]).offset(batch)
+    return replace(memory, base=tiles.accesses.address(memory, first), strides=memory.strides[-2:])
+
+
+@dataclass(frozen=True)
+class Matrix:
+    """The last two axes of a tile, with its elements cast to `dtype`."""
+
+    tiles: Tiles
+    value: Value
+    batch: Point
+    dtype: DType
+    transposed: bool = False
+
+    @property
+    def shape(self) -> Point:
+        return self._ordered(self.value.shape[-2:])
+
+    @property
+    def axis(self) -> int | None:
+        """The axis along which it is best read."""
+        best = self.tiles.best_axis(self.value)
+        if best is None or best < len(self.batch):
+            return None
+        return best - len(self.batch) ^ self.transposed
+
+    def stored(self) -> Memory | None:
+        """Where its elements already lie, in whatever dtype."""
+        if memory := self.tiles.stored(self.value):
+            memory = last_two(self.tiles, memory, self.batch)
+            return replace(memory, strides=self._ordered(memory.strides))
+        return None
+
+    def as_rows(self) -> Memory | None:
+        """Where its rows already lie in `dtype`, each in one piece."""
+        memory = self.stored()
+        usable = memory and memory.dtype is self.dtype and memory.strides[1] == ONE
+        return memory if usable else None
+
+    def read(self, point: Point, strip: Strip) -> ll.Value:
+        """Lanes past the extent are zero, so that they add nothing to a product."""
+        tiles = self.tiles
+        element = tiles.element(self.value, (*self.batch, *self._ordered(point)), strip)
+        element = tiles.arithmetic.cast(element, self.value.dtype, self.dtype)
+        if strip.mask:
+            return tiles.f.select(strip.mask, tiles.f.splat(element, strip.lanes), 0)
+        return element
+
+    def copy_rows(self, buffer: Memory, first: Expr, count: Expr) -> None:
+        tiles = self.tiles
+
+        def read(point: Point, strip: Strip) -> ll.Value:
+            return self.read((first + point[0], point[1]), strip)
+
+        def write(point: Point, strip: Strip, elements: ll.Value) -> None:
+            tiles.write(buffer, point, strip, elements)
+
+        axes = self.axis, buffer.axis
+        copy(tiles, (count, self.shape[1]), read, write, axes, tiles.registers([self.value]))
+
+    def _ordered(self, pair: Point) -> Point:
+        return pair[::-1] if self.transposed else pair

@@ -1,1 +1,58 @@
-"""A library of kernels, each with its NumPy reference."""
+"""A library of kernels. `tiledsl.kernels.reference` says in NumPy what each one computes."""
+
+from tiledsl.kernels.activations import gelu, relu, silu, swiglu
+from tiledsl.kernels.convolutions import conv2d
+from tiledsl.kernels.decoding import paged_attention
+from tiledsl.kernels.embeddings import embedding, embedding_backward, rope
+from tiledsl.kernels.matrices import batched_matmul, gated_linear, linear, matmul, transpose
+from tiledsl.kernels.normalization import (
+    layer_norm,
+    layer_norm_backward,
+    rms_norm,
+    rms_norm_backward,
+)
+from tiledsl.kernels.probabilities import (
+    cross_entropy,
+    cross_entropy_backward,
+    softmax,
+    softmax_backward,
+)
+from tiledsl.kernels.sampling import sample, top_k
+from tiledsl.kernels.scans import cumsum, linear_attention, selective_scan
+from tiledsl.kernels.softmax_attention import attention, attention_backward, packed_attention
+from tiledsl.kernels.training import adamw, dropout
+
+__all__ = [
+    "adamw",
+    "attention",
+    "attention_backward",
+    "batched_matmul",
+    "conv2d",
+    "cross_entropy",
+    "cross_entropy_backward",
+    "cumsum",
+    "dropout",
+    "embedding",
+    "embedding_backward",
+    "gated_linear",
+    "gelu",
+    "layer_norm",
+    "layer_norm_backward",
+    "linear",
+    "linear_attention",
+    "matmul",
+    "packed_attention",
+    "paged_attention",
+    "relu",
+    "rms_norm",
+    "rms_norm_backward",
+    "rope",
+    "sample",
+    "selective_scan",
+    "silu",
+    "softmax",
+    "softmax_backward",
+    "swiglu",
+    "top_k",
+    "transpose",
+]

@@ -164,7 +164,7 @@ def _scores(q, k, scale, window=None, soft_cap=None, slopes=None, causal=False):
     return np.where(behind >= 0, scores, -np.inf) if causal else scores
 
 
-def attention(q, k, v, scale=None, window=None, soft_cap=None, slopes=None, *, causal=False):
+def attention(q, k, v, scale=None, slopes=None, *, causal=False, window=None, soft_cap=None):
     scores = _scores(q, k, scale, window, soft_cap, slopes, causal)
     weights, _ = _shifted_exp(scores)
     return weights @ _for_each_head(v, q) / weights.sum(axis=-1, keepdims=True), _logsumexp(scores)

@@ -36,11 +36,11 @@ def attention(
     o: Out[T, B, H, S, D],
     lse: Out[f32, B, H, S] | None = None,
     scale: float | None = None,
-    window: int | None = None,
-    soft_cap: float | None = None,
     slopes: In[f32, H] | None = None,
     *,
     causal=False,
+    window=None,
+    soft_cap=None,
 ):
     """The `S` queries stand at the last of the `L` positions. `scale` is `D ** -0.5` if left out.
 

@@ -14,7 +14,7 @@ BACKENDS = {
     "gpu": lambda kernel: kernel.on("sm_90"),
 }
 ON_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
-COMPILED = []
+COMPILED = ["cpu"]
 
 
 @functools.cache

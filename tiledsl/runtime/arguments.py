@@ -39,7 +39,7 @@ class Output:
     dtype: DType
 
 
-@dataclass
+@dataclass(frozen=True)
 class Call:
     """Arguments that fit their kernel."""
 
@@ -56,6 +56,14 @@ class Call:
     results: tuple[str, ...]
     library: Library
     """The first array's. It allocates, and names the device and the stream."""
+
+    def returned(self, allocated: Mapping[str, object]) -> object:
+        """The only `Out`, a tuple of several, or None."""
+        arrays = tuple(
+            allocated[name] if name in self.missing else self.views[name].array
+            for name in self.results
+        )
+        return arrays[0] if len(arrays) == 1 else arrays or None
 
 
 def by_name(

@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import operator
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from typing import Any, overload
 
@@ -13,14 +14,16 @@ from tiledsl import check
 from tiledsl.capability import Target, load_target
 from tiledsl.errors import ArgumentError, TargetError
 from tiledsl.frontend import Definition
-from tiledsl.runtime import staging
-from tiledsl.runtime.arguments import Call, bind, by_name
+from tiledsl.runtime import warm
+from tiledsl.runtime.arguments import bind, by_name
 from tiledsl.runtime.backends import backend_for
 from tiledsl.runtime.calls import Planner, Specializations, interpret, problem_of
 from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.processors import Gpu, choose_processor, host_target
 from tiledsl.runtime.promises import is_checked
 from tiledsl.runtime.scalars import describe
+from tiledsl.runtime.staging import Staged
+from tiledsl.runtime.warm import MISS
 
 Function = Callable[..., object]
 TargetName = str | os.PathLike[str] | Target
@@ -61,17 +64,18 @@ class Kernel:
         self._specializations, self._options, self._variants = specializations, options, variants
         self._pins = dict(options.pins)
         self._planner = Planner(specializations, self._pins)
+        self._replays: Memo[bytes, warm.Replay] = Memo(warm.MOST_KEYS)
+        self._describe: warm.Describe = warm.undescribed
+        self._find_replay = self._replays.items.get
         functools.update_wrapper(self, self.definition.fn, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        try:
-            arguments = by_name(self.definition.signature, args, kwargs)
-            call = bind(self.definition.signature, arguments)
-            arrays = arguments | self._run(call, arguments)
-        except ArgumentError as error:
-            raise self._named(error) from error.__cause__
-        results = tuple(arrays[name] for name in call.results)
-        return results[0] if len(results) == 1 else results or None
+        key, values = self._describe(args, kwargs)
+        replay = self._find_replay(key)
+        if replay is not None and (result := replay(values, args, kwargs)) is not MISS:
+            return result
+        with self._naming_errors():
+            return self._call(args, kwargs)
 
     def on(self, target: TargetName, simulate: bool = False) -> Kernel:
         """This kernel for a named target, or run as Python for `"numpy"`.
@@ -92,8 +96,7 @@ class Kernel:
         merged = dict(self._pins)
         for name, size in pins.items():
             if isinstance(size, bool) or not hasattr(size, "__index__"):
-                error = ArgumentError(f"`{name}` must be an integer, but is {describe(size)}")
-                raise self._named(error)
+                raise ArgumentError(f"the pin `{name}` must be an integer, but is {describe(size)}")
             merged[name] = operator.index(size)
         return self._variant(replace(self._options, pins=tuple(sorted(merged.items()))))
 
@@ -105,12 +108,10 @@ class Kernel:
     def compile(self, target: TargetName, /, *args: Any, **kwargs: Any) -> Compilation:
         """Compiles it for arrays like these, wherever they are. It needs no device."""
         signature = self.definition.signature
-        try:
+        with self._naming_errors():
             call = bind(signature, by_name(signature, args, kwargs))
             special = self._specializations.get(call.binding, load_target(target), is_checked())
             code = special.compile(special.plan(problem_of(call, special), self._pins))
-        except ArgumentError as error:
-            raise self._named(error) from error.__cause__
         return Compilation(special.text, code.llvm, code.asm, code.binary)
 
     def __repr__(self) -> str:
@@ -120,25 +121,34 @@ class Kernel:
         pins = "".join(f" {name}={size}" for name, size in options.pins)
         return f"<kernel {self.definition.name}{where}{pins}>"
 
-    def _run(self, call: Call, arguments: Mapping[str, object]) -> dict[str, Any]:
-        options = self._options
+    def _call(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Any:
+        signature, options = self.definition.signature, self._options
+        arguments = by_name(signature, args, kwargs)
+        call = bind(signature, arguments)
         if options.reference:
-            return interpret(self.definition, call, self._pins)
+            return call.returned(interpret(self.definition, call, self._pins))
         processor = choose_processor(call, options.target, options.simulate)
         if isinstance(processor, Gpu) and call.library.device is None:
             with processor.scope():
-                staged = staging.Staged(call, processor.device)
-                moved = bind(self.definition.signature, {**arguments, **staged.arrays})
-                moved.library = staged.library
-                return staged.bring_back(self._planner.prepare(moved, processor).run())
-        return self._planner.prepare(call, processor).run()
+                staged = Staged(signature, arguments, call, processor.device)
+                allocated = self._planner.prepare(staged.call, processor).run()
+                return call.returned(staged.bring_back(allocated))
+        prepared = self._planner.prepare(call, processor)
+        allocated = prepared.run()
+        if warm.remember(self._replays, signature, prepared, args, kwargs):
+            self._describe = warm.native().describe
+        return call.returned(allocated)
 
     def _variant(self, options: _Options) -> Kernel:
         variants = self._variants
         return variants.get(options, lambda: Kernel(self._specializations, options, variants))
 
-    def _named(self, error: ArgumentError) -> ArgumentError:
-        return ArgumentError(f"{self.definition.name}: {error}")
+    @contextmanager
+    def _naming_errors(self) -> Iterator[None]:
+        try:
+            yield
+        except ArgumentError as error:
+            raise ArgumentError(f"{self.definition.name}: {error}") from error.__cause__
 
 
 @overload

@@ -53,6 +53,8 @@ def placement_of(name: str, view: View, merged: tuple[int, Groups] | None = None
         strides = (*([strides[axis] for _, axis in groups] or [0]), *strides[leading:])
     if view.empty:
         return fresh_placement(shape)
+    if not view.address:
+        raise ArgumentError(f"`{name}` has the shape {view.shape}, but no memory")
     # The stride of an axis of size 1 is arbitrary, and must not cost a compilation or a fast path.
     elements, reach = [], 1
     misplaced = view.address % view.itemsize

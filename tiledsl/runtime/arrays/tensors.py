@@ -17,6 +17,8 @@ _FROM_TORCH = {theirs: ours for ours, theirs in _TO_TORCH.items()}
 
 
 class Torch(Library):
+    versioned = True
+
     def __init__(self, place: Any) -> None:
         self._place = place
         self.device = place.index if place.type == "cuda" else None

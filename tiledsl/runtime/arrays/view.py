@@ -23,6 +23,8 @@ class Library:
 
     device: int | None = None
     """The ordinal of a GPU, or None for the host."""
+    versioned = False
+    """Whether `mark_written` does anything."""
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
         """A new row-major array, and its address, which 16 divides."""

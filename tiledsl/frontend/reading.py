@@ -235,14 +235,16 @@ def _precondition(
         names = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name)}
         unknown = names - known - set(definition.fn.__builtins__)
     elif isinstance(form, bool | Compare | Junction):
-        unknown = set() if isinstance(form, bool) else set(map(str, form.variables - set(dims)))
+        names = set() if isinstance(form, bool) else set(map(str, form.variables))
+        unknown = names - set(map(str, dims))
     else:
         message = f"`where` takes comparisons of dims, and strings, not {describe(condition)}"
         raise Refusal("syntax", message, 'write where=[N >= 1, "0 <= shift < N"]')
     if unknown:
         message = f"`{stated(condition)}` names {min(unknown)}, which is not in the signature"
         raise Refusal("shape", message)
-    return Precondition(stated(condition), functools.partial(_holds, definition, condition, dims))
+    holds = functools.partial(_holds, definition, condition, dims)
+    return Precondition(stated(condition), holds, frozenset(names))
 
 
 def parsed_condition(text: str) -> ast.expr:

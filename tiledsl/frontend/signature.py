@@ -65,6 +65,8 @@ class Precondition:
     text: str
     holds: Callable[[Mapping[str, object]], bool]
     """Tests it, given the dims, scalars and constants of a call by name."""
+    names: frozenset[str]
+    """All that it mentions."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,12 @@ class Signature:
     where: tuple[Precondition, ...]
     """The kernel's own. Its IR's `where` adds those that it inherits from helpers."""
     at: Position
+
+    @property
+    def names(self) -> frozenset[str]:
+        """Of the parameters, dims and type variables."""
+        dims = (dim.name for dim in self.dims)
+        return frozenset((*self.python.parameters, *dims, *(v.name for v in self.type_variables)))
 
     @property
     def arrays(self) -> tuple[ArrayParameter, ...]:

@@ -204,7 +204,7 @@ class _Pipeliner:
         return replace(region, ops=tuple(kept))
 
     def ringed(self, region: ops.Region, slots: int, stages: int) -> ops.Region:
-        """Holds each slot from its first use to its last. Tiles used together share a ring."""
+        """Holds each slot from its first use to its last. Tiles used together share one."""
         body = [op for op in region.ops if not isinstance(op, Acquire)]
         used = [set(free_values(op)) for op in body]
         groups: dict[tuple[int, int, bool], list[Acquire]] = {}
@@ -219,7 +219,7 @@ class _Pipeliner:
             tiles = tuple(member.results[0] for member in members)
             before.setdefault(first, []).extend([
                 Fill(ring, tuple(self._accesses[tile] for tile in tiles), at=members[0].at),
-                Acquire(tiles, ring, tuple(member.clips[0] for member in members), at=members[0].at),
+                Acquire(tiles, ring, tuple(m.clips[0] for m in members), at=members[0].at),
             ])  # fmt: skip
             after.setdefault(last, []).append(Release(ring))
 

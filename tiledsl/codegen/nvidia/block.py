@@ -15,7 +15,12 @@ from tiledsl.codegen.gpu.lowering import Lowering
 from tiledsl.codegen.gpu.memory import stride_symbol
 from tiledsl.codegen.gpu.passes import Prepared
 from tiledsl.codegen.gpu.programs import Dealer
-from tiledsl.codegen.gpu.schedule.choices import GROUP_WARPS, GridSchedule, register_budget
+from tiledsl.codegen.gpu.schedule.choices import (
+    GROUP_WARPS,
+    GridSchedule,
+    register_budget,
+    thread_registers,
+)
 from tiledsl.codegen.gpu.shared import Allocator
 from tiledsl.codegen.gpu.staged import Acquire, Await, Fetch, Fill, Issue, Pack, Release, Stage
 from tiledsl.codegen.gpu.threads import Threads
@@ -55,6 +60,7 @@ class BlockBuilder:
         self._rings = {
             ring: Slots(b, ring, self._memory) for ring in dict.fromkeys(op.ring for op in acquires)
         }
+        self._warps = schedule.warps + (GROUP_WARPS if grid.producer else 0)
         self._stored_in_bulk = False
         self._is_leader: Operand = TRUE
 
@@ -65,19 +71,17 @@ class BlockBuilder:
         # A shuffle tells ptxas that the value is the same across the warp.
         warp = b.shuffle(warp, integer(0, i32))
         consumers = Threads(b, schedule.warps * warp_size, warp_size, lane, warp, _CONSUMERS)
-        threads = consumers.count
         if self._grid.producer is None:
             self._consume(consumers)
         else:
             group = GROUP_WARPS * warp_size
-            threads += group
             self._both_roles(
                 consumers,
                 Threads(b, group, warp_size, lane, b.plus(warp, -schedule.warps), _PRODUCERS),
             )
         scratch = lanes.Assign((self._memory.scratch,), (integer(self._memory.scratch_start, i32),))
         launch = Launch(
-            name, self._captures.words, threads, self._memory.total, self._grid.steps,
+            name, self._captures.words, self._warps * warp_size, self._memory.total, self._grid.steps,
             schedule.persistent, schedule.blocks_per_core, tuple(self._engine.maps),
         )  # fmt: skip
         return lanes.Function(launch, without_dead_code([scratch, *b.body]))
@@ -96,8 +100,9 @@ class BlockBuilder:
         with b.nested() as producing:
             if budget.is_uneven:
                 b.add(nv.SetMaxRegisters(budget.producer, increase=False))
-            self._is_leader = TRUE if all_bulk else is_leader
-            with b.when(is_leader if all_bulk else TRUE):
+            self._is_leader = is_leader
+            # A whole warp steps through the loops, so that ptxas keeps them in uniform registers.
+            with b.when(b.compute(prim.EQ, producers.warp, 0) if all_bulk else TRUE):
                 assert self._grid.producer is not None
                 self._lower(self._grid.producer, producers)
         with b.when(is_leader):
@@ -159,7 +164,8 @@ class BlockBuilder:
             case Pack():
                 wgmma.pack(ctx, op)
             case Issue():
-                wgmma.issue(ctx, op)
+                resident = self._warps * self._schedule.blocks_per_core
+                wgmma.issue(ctx, op, thread_registers(self._target, resident))
             case Await():
                 wgmma.wait(ctx, op)
             case ops.Store(access) if access.array.memory not in self._grid.ordered:

@@ -13,6 +13,7 @@ from tiledsl.ir.dtypes import i32
 from tiledsl.ir.layout import Point
 
 _ATOM_COLUMNS = 8
+_SPARE_REGISTERS = 32
 
 
 def stage(ctx: Context, op: Stage) -> None:
@@ -36,7 +37,8 @@ def pack(ctx: Context, op: Pack) -> None:
     )
 
 
-def issue(ctx: Context, op: Issue) -> None:
+def issue(ctx: Context, op: Issue, registers: int) -> None:
+    """ptxas wants each instruction to fit the `registers` that a thread is launched with."""
     b, unit, (layout, _) = ctx.b, op.unit, product_layouts(op, ctx.threads.count)
     assert unit.acc_fragment and unit.a_fragment
     acc = ctx.tile(op.acc, layout)
@@ -54,7 +56,8 @@ def issue(ctx: Context, op: Issue) -> None:
     tops = [top for top in layout.offsets(0, acc.shape[0]) if top % unit.m == 0]
     width = len(layout.offsets(1, acc.shape[1])) * _ATOM_COLUMNS // 2
     depth = sizes(op.a.shape)[0 if op.transposed[0] else 1]
-    step = max(n for n in unit.ns if n == width or (n < width and n % 64 == 0))
+    fitting = (n for n in unit.ns if n <= max(2 * (registers - _SPARE_REGISTERS), 64))
+    step = max(n for n in fitting if n == width or (n < width and n.bit_count() == 1 and n >= 64))
     a_points = unit.a_fragment.points()[:: 32 // op.a.dtype.bits]
 
     products = []

@@ -61,11 +61,12 @@ def candidates(setting: Setting) -> Iterator[Candidate]:
         if has_units
         else [4, 8]
     )
+    residents = [setting.pins["resident"]] if "resident" in setting.pins else [1, 2]
     for sizes in itertools.islice(itertools.product(*options.values()), 256):
         blocks = dict(zip(options, sizes, strict=True))
         program = _Program(setting, setting.sized(blocks))
         shared_out = [count for count in warps if program.divides_among(count)] or warps[:1]
-        for count, resident in itertools.product(shared_out, (1, 2)):
+        for count, resident in itertools.product(shared_out, residents):
             yield program.candidate(blocks, count, resident)
 
 

@@ -59,7 +59,9 @@ def streaming_schedule(setting: Setting) -> tuple[dict[Sym, int], GridSchedule]:
         if thread_registers(target, n * warps) >= registers
     ]
     return blocks, GridSchedule(
-        warps, blocks_per_core=min(max(resident, default=1), 4), registers=registers
+        warps,
+        blocks_per_core=pins.get("resident") or min(max(resident, default=1), 4),
+        registers=registers,
     )
 
 

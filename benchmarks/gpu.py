@@ -1,0 +1,80 @@
+"""What the GPU rows share: random data, checks, and timing by device events."""
+
+from __future__ import annotations
+
+import importlib.util
+import statistics
+from collections.abc import Callable, Iterable
+from functools import cache
+from typing import Any
+
+from benchmarks.harness import Case, Contender, Row
+
+if importlib.util.find_spec("torch"):
+    import torch
+
+_FLUSH_BYTES = 1 << 29
+_SECONDS = 0.02
+"""About how long one contender runs in a round. Longer rounds would measure the power limit."""
+
+
+def unavailable() -> str | None:
+    if not importlib.util.find_spec("torch"):
+        return "it needs torch"
+    if not torch.cuda.is_available() or torch.cuda.get_device_capability() != (9, 0):
+        return "it needs a Hopper GPU"
+    return None
+
+
+def row(title: str, must: float, goal: float, cases: Callable[[], Iterable[Case]]) -> Row:
+    return Row(title, must, goal, cases, timer=device_seconds, unavailable=unavailable)
+
+
+@cache
+def _ballast() -> Any:
+    return torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
+
+
+def device_seconds(contender: Contender) -> float:
+    """The median over several calls. Each follows a flush of L2, which also hides its launch."""
+
+    def run(calls: int) -> float:
+        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
+        for start, stop in events:
+            _ballast().zero_()
+            start.record()
+            contender()
+            stop.record()
+        torch.cuda.synchronize()
+        return float(statistics.median(start.elapsed_time(stop) for start, stop in events)) / 1e3
+
+    return run(min(max(int(_SECONDS / run(2)), 3), 30))
+
+
+def normal(*shape: int, dtype: str = "bfloat16", scale: float = 1) -> Any:
+    return (torch.randn(shape, device="cuda") * scale).to(getattr(torch, dtype))
+
+
+def agrees(reference: Callable[[], Any], tolerance: float = 1e-2) -> Callable[[Any], None]:
+    """Compares in the 2-norm with a reference that is computed in `f32`."""
+
+    def check(result: Any) -> None:
+        expected = reference()
+        pairs = (
+            zip(result, expected, strict=True)
+            if isinstance(result, tuple)
+            else [(result, expected)]
+        )
+        for ours, theirs in pairs:
+            error = float((ours.float() - theirs).norm() / theirs.norm())
+            if not error < tolerance:
+                raise AssertionError(f"the relative error is {error:.3g}")
+
+    return check
+
+
+def copy_of(moved_bytes: int) -> dict[str, Contender]:
+    """A device copy that reads and writes this many bytes in all."""
+    source = normal(moved_bytes // 4)
+    target = torch.empty_like(source)
+    return {"copy": lambda: target.copy_(source)}

@@ -11,7 +11,7 @@ from tiledsl import capability, frontend
 from tiledsl.capability import Target
 from tiledsl.check.proofs import Proofs, Waiver
 from tiledsl.check.prover import distinct, prove
-from tiledsl.check.samples import sample_problem
+from tiledsl.check.samples import fixed_elements, sample_problem
 from tiledsl.check.solver import Solver
 from tiledsl.codegen.backend import Backend, Problem
 from tiledsl.errors import Diagnostic, KernelError, TargetError
@@ -20,6 +20,9 @@ from tiledsl.frontend.signature import REQUIRED
 from tiledsl.ir import ops
 from tiledsl.ir.printer import to_text
 from tiledsl.ir.traversal import walk
+
+_ALWAYS_FITS = 256
+"""Tiles that can shrink to this many elements fit any target, so no backend need be asked."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +74,10 @@ def report(
 class _Variant:
     kernel: ops.Kernel
     proofs: Proofs
+
+    @cached_property
+    def fixed_elements(self) -> int:
+        return fixed_elements(self.kernel)
 
     @cached_property
     def requires(self) -> str:
@@ -186,6 +193,8 @@ class Checker:
     ) -> tuple[Diagnostic, ...]:
         """Dims that a tile holds whole are the least, so that no error rests on the sample."""
         kernel = variant.kernel
+        if not self._pins and variant.fixed_elements <= _ALWAYS_FITS:
+            return ()
         try:
             if kernel not in self._problems:
                 problem = sample_problem(kernel, 1, {}, self._pins, self._solver)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -14,7 +15,7 @@ from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import equal
 from tiledsl.ir.expr import Sym
-from tiledsl.ir.traversal import walk
+from tiledsl.ir.traversal import results, walk
 from tiledsl.schedule.sizes import shaping_symbols
 
 _LOOPED, _OTHER = 4096, 8
@@ -32,7 +33,7 @@ def sample_problem(
     A dim that a tile holds whole is near `whole`. One that is cut into blocks is large enough for
     several of them.
     """
-    spans = [over for over in _ranges(kernel) if isinstance(over, ops.Spans)]
+    spans = list(_spans(kernel))
     looped = {symbol for over in spans for symbol in over.high.symbols}
     largest = max(_LOOPED, *pins.values(), *(over.size.constant or 0 for over in spans), 0)
     shaping = shaping_symbols(kernel)
@@ -66,10 +67,21 @@ def sample_problem(
     )
 
 
-def _ranges(kernel: ops.Kernel) -> Iterator[ops.Range | None]:
+def fixed_elements(kernel: ops.Kernel) -> int:
+    """How many elements its largest tile has when every size that is left open is 1."""
+    pinned = {over.length: over.size.constant or 1 for over in _spans(kernel)}
+    sizes = defaultdict(lambda: 1, pinned)
+    operations = list(walk(kernel.body))
+    shapes = {value.shape for op in operations for value in results(op)}
+    shapes |= {op.access.shape for op in operations if isinstance(op, ops.Store)}
+    return max((math.prod(max(e.evaluate(sizes), 1) for e in shape) for shape in shapes), default=0)
+
+
+def _spans(kernel: ops.Kernel) -> Iterator[ops.Spans]:
     for op in walk(kernel.body):
         if isinstance(op, ops.Grid | ops.Loop):
-            yield from op.ranges if isinstance(op, ops.Grid) else (op.range,)
+            ranges = op.ranges if isinstance(op, ops.Grid) else (op.range,)
+            yield from (over for over in ranges if isinstance(over, ops.Spans))
 
 
 def _row_major(shape: tuple[int, ...]) -> Placement:

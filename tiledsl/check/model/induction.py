@@ -7,14 +7,13 @@ while i < N:          ->   and the turn happens if t == 0 or 4 * (t - 1) < N
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tiledsl.check.model.elements import Elements, range_of
 from tiledsl.check.model.intervals import Interval
 from tiledsl.check.model.logic import FALSE, both
 from tiledsl.check.model.places import Place
 from tiledsl.check.model.vocabulary import Choice, Named, Unknown, Wrapped
-from tiledsl.check.solver import Answer, Solver
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, equal, less
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym
@@ -25,8 +24,14 @@ _DEEPEST_UPDATE = 6
 class Induction:
     """`body` is the place inside the loop, on any turn of its range."""
 
-    def __init__(self, elements: Elements, solver: Solver, loop: ops.Loop, body: Place) -> None:
-        self._elements, self._vocabulary, self._solver = elements, elements.vocabulary, solver
+    def __init__(
+        self,
+        elements: Elements,
+        excludes: Callable[[list[Condition]], bool],
+        loop: ops.Loop,
+        body: Place,
+    ) -> None:
+        self._elements, self._vocabulary, self._excludes = elements, elements.vocabulary, excludes
         self._loop, self._body, self._level = loop, body, body.levels[-1]
         self._ends = elements.truth(loop.body.yields[-1]) if loop.breaks else FALSE
 
@@ -80,5 +85,4 @@ class Induction:
         return self._vocabulary.substitute([condition], {counter: counter + turns})[0]
 
     def _always(self, premise: Condition, conclusion: Condition) -> bool:
-        facts = self._vocabulary.complete([conclusion.negated(), premise, *self._body.facts], {})
-        return self._solver.decide(facts, quick=True) is Answer.IMPOSSIBLE
+        return self._excludes([conclusion.negated(), premise, *self._body.facts])

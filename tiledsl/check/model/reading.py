@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import re
 from collections import Counter
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from tiledsl.check.model.elements import WORD, Elements, range_of
 from tiledsl.check.model.induction import Induction
 from tiledsl.check.model.intervals import Interval
-from tiledsl.check.model.logic import both, coincide, either, inside, within
+from tiledsl.check.model.logic import both, coincide, either, inside, symbols, within
 from tiledsl.check.model.places import Level, Place, Site
-from tiledsl.check.model.vocabulary import Named, Unknown, Vocabulary
+from tiledsl.check.model.vocabulary import Named, Unknown, Vocabulary, Wrapped
 from tiledsl.check.proofs import MemoryOp
-from tiledsl.check.solver import Solver
+from tiledsl.check.solver import Answer, Solver
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, at_most, equal, less
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, cdiv, minimum
@@ -44,6 +45,11 @@ class Model:
     """The shape of each argument."""
     sites: list[Site] = field(default_factory=list)
     demands: list[tuple[ops.Require, Place, Condition]] = field(default_factory=list)
+
+    def excludes(self, facts: Iterable[Condition]) -> bool:
+        """Whether it is quickly proved, without refinements, that these cannot all hold."""
+        completed = self.vocabulary.complete(facts, promises={})
+        return self.solver.decide(completed, quick=True) is Answer.IMPOSSIBLE
 
 
 def read(kernel: ops.Kernel, solver: Solver) -> Model:
@@ -127,7 +133,19 @@ class _Reader:
         array = op.access.array
         extents = self.model.extents.get(array.name) or self.elements.extents(array.shape, place)
         place = place.given(inside(at, shape), active)
+        index = tuple(self._unwrapped(term, place) for term in index)
         self.model.sites.append(Site(len(self.model.sites), op, place, coordinates, index, extents))
+
+    def _unwrapped(self, term: Expr, place: Place) -> Expr:
+        """`term`, without the wrapping that is quickly shown not to happen at this place."""
+        vocabulary = self.vocabulary
+        for symbol in symbols(term):
+            if isinstance(meaning := vocabulary.meanings.get(symbol), Wrapped):
+                exact = self._unwrapped(meaning.expr, place)
+                wraps = within(exact, meaning.range.low, meaning.range.high + 1).negated()
+                if self.model.excludes([wraps, *place.facts]):
+                    term = term.substitute({symbol: exact})
+        return term
 
     def _coordinate(self, extent: Expr, occurrence: int) -> Sym:
         if (extent, occurrence) not in self._coordinates:
@@ -140,7 +158,7 @@ class _Reader:
         running = self.vocabulary.unknown(Unknown(op, inner.counters, Interval(0, 1)))
         reached = either(equal(inner.levels[-1].turn, 0), less(0, running))
         self.region(op.body, inner.given(reached) if op.breaks else inner)
-        induction = Induction(self.elements, self.model.solver, op, inner)
+        induction = Induction(self.elements, self.model.excludes, op, inner)
         induction.solve_carried()
         if op.breaks:
             induction.solve_running(running)

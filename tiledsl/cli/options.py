@@ -1,0 +1,32 @@
+"""Reads the values of options. A bad one is a wrong call, which exits with 2."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable
+
+import typer
+
+from tiledsl import capability
+from tiledsl.errors import TargetError
+from tiledsl.ir.dtypes import DTYPES
+
+
+def load_target(name: str) -> capability.Target:
+    try:
+        return capability.load_target(name)
+    except TargetError as error:
+        raise typer.BadParameter(str(error), param_hint="--target") from None
+
+
+def assignments(texts: Iterable[str], option: str) -> dict[str, object]:
+    """Each `name=value`, where the value is a dtype or a Python literal."""
+    values: dict[str, object] = {}
+    for text in texts:
+        name, _, value = (part.strip() for part in text.partition("="))
+        try:
+            values[name] = DTYPES.get(value) or ast.literal_eval(value)
+        except (SyntaxError, ValueError, TypeError):
+            message = f"{text!r} is not name=value, with a dtype or a Python literal as the value"
+            raise typer.BadParameter(message, param_hint=option) from None
+    return values

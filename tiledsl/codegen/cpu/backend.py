@@ -7,6 +7,7 @@ from typing import Any
 
 from tiledsl.capability.target import Target
 from tiledsl.codegen.backend import Captures, Code, Plan, Problem, outermost_grids
+from tiledsl.codegen.cpu.amx import CONFIGURE
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.choices import Choices
 from tiledsl.codegen.cpu.grids import GridLowering, function_names
@@ -29,7 +30,9 @@ class CpuBackend:
         for number, grid in enumerate(outermost_grids(plan.kernel.body)):
             captures = Captures.of(grid, plan.kernel)
             GridLowering(module, number, grid, captures, plan.choices, Chip(target)).lower()
-            launches.append(dict(zip(("measure", "run"), function_names(number), strict=True)))
+            measure, run = function_names(number)
+            amx = module.find(f"llvm.{CONFIGURE}") is not None
+            launches.append({"measure": measure, "run": run, "amx": amx})
         text = str(module)
         compiled = compile_module(text, target.llvm, binary=True, quick=True, reloc="pic")
         return Code(text, compiled.asm, compiled.binary, launches)

@@ -11,7 +11,7 @@ import math
 from collections.abc import Iterable, Mapping, Sequence
 
 from tiledsl.codegen.cpu.chip import Chip
-from tiledsl.codegen.cpu.engines import geometry
+from tiledsl.codegen.cpu.dots import engine_for
 from tiledsl.codegen.cpu.survey import Survey, shapes
 from tiledsl.codegen.cpu.thin import FEW_ROWS
 from tiledsl.ir import ops
@@ -103,7 +103,7 @@ class Sizer:
     def _fit_panels(self, dot: ops.Dot) -> None:
         """The packed `b` takes half of a core's own cache, and is about square."""
         *_, height, width = dot.result.shape
-        shape, depth = geometry(self._chip, dot), dot.a.shape[-1]
+        shape, depth = engine_for(self._chip, dot)[1], dot.a.shape[-1]
         elements = self._chip.own_cache // 2 // shape.dtypes[1].itemsize
         self._limit(depth, 1 << (elements.bit_length() - 1) // 2, shape.depth_multiple)
         self._limit(width, elements // self._size(depth), shape.width)

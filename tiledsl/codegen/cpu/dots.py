@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
 
+from tiledsl.capability import matrix_unit
+from tiledsl.capability.vocabulary import Family
+from tiledsl.codegen.cpu.amx import AmxEngine
+from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.copies import fill
-from tiledsl.codegen.cpu.engines import Engine, VectorEngine, geometry
+from tiledsl.codegen.cpu.engines import Engine, Geometry, VectorEngine
 from tiledsl.codegen.cpu.matrices import Matrix, last_two
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.panels import Reuse, packed_product
 from tiledsl.codegen.cpu.thin import thin_product
 from tiledsl.codegen.cpu.tiles import Tiles
+from tiledsl.codegen.cpu.workspace import last_axis
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import all_of, less
@@ -26,7 +31,8 @@ def dot(
     """`thin` has the capacity of each extent that is only a few."""
     *leading, height, width = op.result.shape
     depth, dtype = op.a.shape[-1], op.result.dtype
-    packs = height not in thin and width not in thin
+    engine, geometry = engine_for(tiles.chip, op)
+    packs = _demands_unit(tiles.chip, op) or (height not in thin and width not in thin)
     overwrites = packs and tiles.constants.get(op.acc) == 0
     holds = tiles.symbols.holds
     if tiles.buffers.get(op.acc) != result:
@@ -39,16 +45,26 @@ def dot(
         a, b = (Matrix(tiles, value, batch, dtype) for value in (op.a, op.b))
         c = last_two(tiles, result, batch)
         if packs:
-            engine = _engine(tiles, op)
-            left, right = engine.geometry.dtypes
-            a, b = replace(a, dtype=left), replace(b, dtype=right)
+            a, b = replace(a, dtype=geometry.dtypes[0]), replace(b, dtype=geometry.dtypes[1])
             reuse = reuse and replace(reuse, key=(*reuse.key, *batch))
-            packed_product(engine, a, b, c, ll.constant(ll.I1, not overwrites), reuse)
+            packed_product(
+                engine(tiles, geometry), a, b, c, ll.constant(ll.I1, not overwrites), reuse
+            )
         elif height in thin:
             thin_product(tiles, a, b, c, thin[height])
         else:
             a, b = replace(a, transposed=True), replace(b, transposed=True)
             thin_product(tiles, b, a, replace(c, strides=c.strides[::-1]), thin[width])
+
+
+def result_axis(chip: Chip, op: ops.Dot) -> int | None:
+    """The axis along which the result's elements must be adjacent."""
+    return op.result.rank - 1 if _demands_unit(chip, op) else last_axis(op.result.shape)
+
+
+def _demands_unit(chip: Chip, op: ops.Dot) -> bool:
+    """Such a `dot` uses its unit even for a few rows, where vectors would be faster."""
+    return bool(op.requires) and matrix_unit(op, chip.target) is not None
 
 
 def dependences(
@@ -68,5 +84,8 @@ def dependences(
     return symbols | {symbol for extent in value.shape for symbol in extent.symbols}
 
 
-def _engine(tiles: Tiles, op: ops.Dot) -> Engine:
-    return VectorEngine(tiles, geometry(tiles.chip, op))
+def engine_for(chip: Chip, op: ops.Dot) -> tuple[Callable[[Tiles, Geometry], Engine], Geometry]:
+    unit = matrix_unit(op, chip.target)
+    if unit and unit.family is Family.AMX:
+        return AmxEngine, AmxEngine.geometry_for(unit.a)
+    return VectorEngine, VectorEngine.geometry_for(chip, op.result.dtype)

@@ -13,7 +13,6 @@ from tiledsl.codegen.cpu.memory import Memory, prefetch
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
-from tiledsl.ir import ops
 from tiledsl.ir.conditions import less
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.expr import ZERO, Expr, cdiv
@@ -59,12 +58,6 @@ class Engine(Protocol):
     def multiply(self, band: Band) -> None: ...
 
 
-def geometry(chip: Chip, dot: ops.Dot) -> Geometry:
-    dtype, (rows, registers) = dot.result.dtype, chip.register_tile
-    vectors = max(registers * 32 // max(dtype.bits, 32), 1)
-    return Geometry((dtype, dtype), rows, vectors * chip.lanes, math.lcm(rows, 16))
-
-
 _UNROLL = 4
 
 
@@ -76,6 +69,12 @@ class VectorEngine:
         self._tiles = tiles
         self._dtype = geometry.dtypes[0]
         self._rows, self._vectors = geometry.height, geometry.width // tiles.chip.lanes
+
+    @staticmethod
+    def geometry_for(chip: Chip, dtype: DType) -> Geometry:
+        rows, registers = chip.register_tile
+        vectors = max(registers * 32 // max(dtype.bits, 32), 1)
+        return Geometry((dtype, dtype), rows, vectors * chip.lanes, math.lcm(rows, 16))
 
     def multiply(self, band: Band) -> None:
         nests, done = self._tiles.nests, ZERO

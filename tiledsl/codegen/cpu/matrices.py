@@ -20,6 +20,12 @@ def last_two(tiles: Tiles, memory: Memory, batch: Point) -> Memory:
     return replace(memory, base=tiles.accesses.address(memory, first), strides=memory.strides[-2:])
 
 
+def zero_tail(tiles: Tiles, strip: Strip, elements: ll.Value) -> ll.Value:
+    """Makes the lanes past the extent zero, so that they add nothing to a product."""
+    f = tiles.f
+    return f.select(strip.mask, f.splat(elements, strip.lanes), 0) if strip.mask else elements
+
+
 @dataclass(frozen=True)
 class Matrix:
     """The last two axes of a tile, with its elements cast to `dtype`."""
@@ -56,13 +62,10 @@ class Matrix:
         return memory if usable else None
 
     def read(self, point: Point, strip: Strip) -> ll.Value:
-        """Lanes past the extent are zero, so that they add nothing to a product."""
         tiles = self.tiles
         element = tiles.element(self.value, (*self.batch, *self._ordered(point)), strip)
         element = tiles.arithmetic.cast(element, self.value.dtype, self.dtype)
-        if strip.mask:
-            return tiles.f.select(strip.mask, tiles.f.splat(element, strip.lanes), 0)
-        return element
+        return zero_tail(tiles, strip, element)
 
     def copy_rows(self, buffer: Memory, first: Expr, count: Expr) -> None:
         tiles = self.tiles
@@ -71,7 +74,7 @@ class Matrix:
             return self.read((first + point[0], point[1]), strip)
 
         def write(point: Point, strip: Strip, elements: ll.Value) -> None:
-            tiles.write(buffer, point, strip, elements)
+            tiles.write(buffer, point, strip, zero_tail(tiles, strip, elements))
 
         axes = self.axis, buffer.axis
         copy(tiles, (count, self.shape[1]), read, write, axes, tiles.registers([self.value]))

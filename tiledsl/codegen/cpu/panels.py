@@ -13,7 +13,7 @@ from dataclasses import dataclass, replace
 
 from tiledsl.codegen.cpu.copies import copy
 from tiledsl.codegen.cpu.engines import Band, Engine, Geometry
-from tiledsl.codegen.cpu.matrices import Matrix
+from tiledsl.codegen.cpu.matrices import Matrix, zero_tail
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Point, Strip
 from tiledsl.codegen.cpu.symbols import LANE
@@ -117,7 +117,7 @@ def _pack(geometry: Geometry, b: Matrix, panels: Memory) -> None:
 
     def write(point: Point, strip: Strip, words: ll.Value) -> None:
         place = strip.start // geometry.width, point[0], strip.start % geometry.width + LANE
-        tiles.write(panels, place, strip, words)
+        tiles.write(panels, place, strip, zero_tail(tiles, strip, words))
 
     read = b.read if geometry.group == 1 else functools.partial(_read_words, b, geometry.group)
     registers = min(geometry.width // tiles.nests.lanes, tiles.registers([b.value]))

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from tiledsl.codegen.cpu import copies, reductions
 from tiledsl.codegen.cpu.atomics import atomic
-from tiledsl.codegen.cpu.dots import dot
+from tiledsl.codegen.cpu.dots import dot, result_axis
 from tiledsl.codegen.cpu.fusion import Elementwise, Fusion
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Strip
@@ -81,7 +81,7 @@ class Statements:
                 axis = tiles.vector_axis(*operands)
                 reductions.scan(tiles, op, [self._define(value, axis) for value in made])
             case ops.Dot(result):
-                buffer = self._buffer(result, last_axis(result.shape))
+                buffer = self._buffer(result, result_axis(tiles.chip, op))
                 dot(tiles, op, buffer, self._launch.thin, self._launch.reuse(op, self._loops))
                 tiles.buffers[result] = buffer
             case ops.Loop():

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from tiledsl.codegen.cpu.arithmetic import multiply_add
-from tiledsl.codegen.cpu.matrices import Matrix
+from tiledsl.codegen.cpu.matrices import Matrix, zero_tail
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Strip
 from tiledsl.codegen.cpu.reductions import Variables
@@ -70,8 +70,7 @@ def _inner_products(tiles: Tiles, a: Memory, b: Matrix, c: Memory, rows: list[Ex
         totals = Variables(f, [zero] * (len(rows) * streams))
         for strip in tiles.nests.strips(depth):
             lefts = [tiles.read(a, (row, strip.position), strip) for row in rows]
-            if strip.mask:
-                lefts = [f.select(strip.mask, f.splat(left, strip.lanes), 0) for left in lefts]
+            lefts = [zero_tail(tiles, strip, left) for left in lefts]
             rights = [b.read((strip.position, column), strip) for column in columns]
             pairs = [(left, right) for left in lefts for right in rights]
             sums = zip(pairs, totals.get(), strict=True)

@@ -7,6 +7,7 @@ import functools
 import mmap
 import os
 import struct
+import sys
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
@@ -14,6 +15,7 @@ from tiledsl import cache
 from tiledsl.capability.host import this_host
 from tiledsl.codegen.backend import Code, Placement, Plan
 from tiledsl.codegen.llvm.worker import LLVM_VERSION, compile_module
+from tiledsl.errors import DeviceError
 from tiledsl.runtime.cpu.loader import HOST, Library
 from tiledsl.runtime.cpu.pool import Entry, pool_text
 
@@ -36,6 +38,18 @@ def _pool() -> Library:
     return library
 
 
+@functools.cache
+def _allow_amx() -> None:
+    """Linux kills a process that uses the tile registers without having asked for them."""
+    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
+    libc = ctypes.CDLL(None, use_errno=True)
+    if sys.platform == "linux" and libc.syscall(arch_prctl, request_permission, tile_data):
+        raise DeviceError(
+            f"the system does not let this process use AMX: {os.strerror(ctypes.get_errno())}; "
+            'run the kernel with .on("x86-64-v4")'
+        )
+
+
 class GridLaunch:
     """Runs one grid, and returns when it is done."""
 
@@ -55,6 +69,8 @@ class GridLaunch:
 
 class CpuExecutor:
     def __init__(self, code: Code, plan: Plan, target: Target) -> None:
+        if any(launch["amx"] for launch in code.launches):
+            _allow_amx()
         names = [launch[role] for launch in code.launches for role in ("measure", "run")]
         library = Library(code.binary, *names)
         self._launches = [GridLaunch(library, launch) for launch in code.launches]

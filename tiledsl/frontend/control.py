@@ -278,7 +278,7 @@ def grid(frame: Frame, ranges: Sequence[ops.Range], body: Action) -> None:
 
 
 def _acts(op: ops.Op) -> bool:
-    acting = ops.Grid | ops.Store | ops.Atomic | ops.Print | ops.Assert
+    acting = ops.Grid | ops.Store | ops.Atomic
     return any(isinstance(inner, acting) for inner in walk(ops.Region((op,))))
 
 

@@ -58,7 +58,7 @@ def test_a_failed_assert_shows_its_line_even_after_the_kernel_has_moved():
 
 def test_print_shows_scalars_and_tiles(backend, capsys):
     @tile.kernel
-    def show(x: In[f32, M, N], codes: In[i32, 2]):
+    def show(x: In[f32, M, 3], codes: In[i32, 2]):
         for m in tile.grid(tile.blocks(M, size=8)):
             print("{rows} %d", m.stop, x[m, :], codes[:] < 0, x[0, 1].astype(bf16), codes[0])
 

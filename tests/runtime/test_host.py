@@ -39,15 +39,17 @@ def test_loops_and_branches_stand_between_grids(backend, count, gain, expected):
         assert x.tolist() == [expected] * 5
 
 
-def test_a_host_loop_may_run_over_spans_backwards(backend):
+def test_a_while_loop_stands_between_grids(backend):
     @tile.kernel
-    def suffixes(x: InOut[f32, N]):
-        for part in reversed(tile.blocks(N, size=2)):
-            for _ in tile.grid(1):
-                x[part] += tile.load(x, (part.stop,), fill=0)
+    def doublings(x: InOut[f32, N]):
+        reach = 1
+        while reach < N:
+            for n in tile.grid(tile.blocks(N)):
+                x[n] += reach
+            reach *= 2
 
-    backend(suffixes)(x := np.ones(5, np.float32))
-    assert x.tolist() == [3, 3, 2, 2, 1]
+    backend(doublings)(x := np.zeros(5, np.float32))
+    assert x.tolist() == [1 + 2 + 4] * 5
 
 
 def test_integers_wrap_between_grids_as_they_do_inside(backend):

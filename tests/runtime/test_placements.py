@@ -118,6 +118,17 @@ def test_leading_axes_are_one_in_row_major_order(backend, x):
     np.testing.assert_array_equal(backend(numbered)(x, given), x + rows)
 
 
+def test_a_gather_is_guarded_along_leading_axes_that_do_not_merge(backend):
+    @tile.kernel
+    def take(x: In[i32, X], places: In[i32, N], y: Out[i32, N]):
+        for n in tile.grid(tile.blocks(N)):
+            y[n] = x[places[n]]
+
+    x = np.arange(1, 13, dtype=np.int32).reshape(3, 4).T
+    y = backend(take)(x, np.arange(-2, 14, dtype=np.int32))
+    assert y.tolist() == [0, 0, *x.flat, 0, 0]
+
+
 def test_arrays_of_rank_0_are_leading_axes_too(backend):
     z = backend(accepted.add)(np.array(1, np.float32), np.array(2, np.float32))
     assert (z.shape, z) == ((), 3)

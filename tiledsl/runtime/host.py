@@ -136,23 +136,21 @@ class _Stepper:
 
     def _loop(self, loop: ops.Loop) -> None:
         carried = [self._value(value) for value in loop.inits]
-        for symbols in repeat({}) if loop.range is None else self._iterations(loop.range):
+        for symbols in self._iterations(loop):
             self._symbols.update(symbols)
             carried = self.region(loop.body, *carried)
             if loop.breaks and carried.pop():
                 break
         self._define(loop.results, carried)
 
-    def _iterations(self, over: ops.Range) -> Iterator[dict[Sym, int]]:
-        if isinstance(over, ops.Steps):
-            start, stop, step = map(self._integer, (over.start, over.stop, over.step))
-            yield from ({over.symbol: i} for i in (range(start, stop, step) if step else ()))
-            return
-        low, high, size = map(self._integer, (over.low, over.high, over.size))
-        starts = range(low, high, size)
-        for start in reversed(starts) if over.reverse else starts:
-            number, length = (start - low) // size, min(size, high - start)
-            yield {over.number: number, over.start: start, over.length: length}
+    def _iterations(self, loop: ops.Loop) -> Iterator[dict[Sym, int]]:
+        match loop.range:
+            case None:
+                return repeat({})
+            case ops.Steps(symbol, first, last, stride):
+                start, stop, step = map(self._integer, (first, last, stride))
+                return ({symbol: i} for i in (range(start, stop, step) if step else ()))
+        raise CompilerError(f"a loop over spans stands outside the grids, at {loop.at}")
 
     def _launch(self, grid: ops.Grid) -> None:
         lengths = tuple(map(self._length, grid.ranges))

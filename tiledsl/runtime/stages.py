@@ -19,8 +19,10 @@ from tiledsl.ir.expr import Sym
 from tiledsl.ir.printer import to_text
 from tiledsl.ir.verifier import verify
 from tiledsl.runtime.backends import backend_for
+from tiledsl.runtime.dims import variadic_dim
 from tiledsl.runtime.findings import Sites
 from tiledsl.runtime.instrument import instrument
+from tiledsl.runtime.leading_axes import split_leading_axes
 from tiledsl.runtime.watch import Watch
 from tiledsl.schedule.sizes import shaping_symbols
 
@@ -69,14 +71,16 @@ def specialize(
     if (backend := backend_for(target)) is None:
         raise TargetError(f"kernels can be checked for {target}, but not yet compiled for it")
     watch = Watch([definition.fn, *binding.constants.values()])
-    kernel = frontend.translate(definition, binding, target)
+    merged = replace(binding, groups={})
+    kernel = frontend.translate(definition, merged, target)
     _refuse_errors(capability.match(kernel, target), kernel, target)
     proofs = _proved(kernel)
     if binding.aliases:
-        apart = _proved(frontend.translate(definition, replace(binding, aliases={}), target))
+        apart = _proved(frontend.translate(definition, replace(merged, aliases={}), target))
         _refuse_unsafe_aliases(binding, proofs, apart)
     _refuse_errors(proofs.diagnostics, kernel, target)
     kernel, sites = instrument(proofs.apply(kernel), checked)
+    kernel = split_leading_axes(kernel, _leading_parts(definition, binding))
     verify(kernel)
     doubts = tuple(d for d in proofs.diagnostics if d.severity == "warning")
     return Specialization(kernel, target, backend, proofs.uncovered, doubts, sites, watch)
@@ -86,6 +90,12 @@ def warn(diagnostic: Diagnostic) -> None:
     """Attributes the warning to the kernel's line, not to whichever call came first."""
     file, line = (at.file, at.line) if (at := diagnostic.position) else ("<kernel>", 0)
     warnings.warn_explicit(str(diagnostic), KernelWarning, file, line)
+
+
+def _leading_parts(definition: Definition, binding: Binding) -> dict[str, tuple[Sym, ...]]:
+    arrays = (a for a in definition.signature.arrays if a.variadic and a.name not in binding.absent)
+    parts = {array.name: binding.group_dims(variadic_dim(array)) for array in arrays}
+    return {name: dims for name, dims in parts.items() if len(dims) > 1}
 
 
 def _proved(kernel: ops.Kernel) -> check.Proofs:

@@ -128,7 +128,7 @@ def test_threads_may_store_one_value_together_but_not_two():
     code.store(shared(0), 7)
     code.simulate()
     code.store(shared(code.thread // 2 * 4, 4), code.thread)
-    assert_reported(code, "race", "two lanes")
+    assert_reported(code, "race", "no order to a write by thread")
 
 
 def test_a_barrier_that_some_threads_skip_is_a_deadlock():
@@ -277,3 +277,16 @@ def test_of_two_unordered_stores_to_an_array_the_earlier_stays(barrier, stays):
         code.barrier()
     code.store(code.at("out", code.thread ^ 1), 2)
     assert (code.simulate() == stays).all()
+
+
+def test_a_race_names_the_instruction_and_the_thread_that_made_it():
+    code = Code()
+    t = code.thread
+    place, last = shared(t * 4), t.equals(77)
+    code.store(place, t)
+    code.barrier(1, wait=False)
+    code.load(place, i32)
+    code.load(shared(0), i32, when=last)
+    code.load(place, i32)
+    code.barrier()
+    assert_reported(code, "race", "by thread 0\n  in instruction 6, Load, run by thread 77\n")

@@ -14,7 +14,7 @@ from tiledsl.ir.ops import AtomicKind
 from tiledsl.ir.primitives import Elements
 from tiledsl.simulator.block import Group
 from tiledsl.simulator.faults import require
-from tiledsl.simulator.memory import WIDEST, Bytes
+from tiledsl.simulator.memory import WIDEST
 from tiledsl.simulator.program import File, Program, Step, decode
 
 
@@ -32,15 +32,20 @@ def _load(op: lanes.Load, program: Program) -> Step:
     dtype, size = _vector(op.results)
     address, when = program.address(op.address, op.address.space, size), program.predicate(op.when)
     results, shared = program.writes(op.results), op.address.space is Space.SHARED
+    place = program.place
 
     def step(file: File, group: Group) -> None:
         active, block = group.active(when), group.block
         threads, addresses = group.threads[active], address(file)[active]
-        data: Bytes = np.zeros((group.width, size), np.uint8)
-        if len(threads) and shared:
-            data[active] = block.shared.load(threads, addresses, size)
-        elif len(threads):
-            data[active] = block.arrays.load(threads, addresses, size, op.read_only)
+        if not len(threads):
+            data = np.zeros((0, size), np.uint8)
+        elif shared:
+            data = block.shared.load(threads, addresses, size, place)
+        else:
+            data = block.arrays.load(threads, addresses, size, place, op.read_only)
+        if len(threads) < group.width:
+            loaded, data = data, np.zeros((group.width, size), np.uint8)
+            data[active] = loaded
         values = data != 0 if dtype is bool_ else data.view(dtype.numpy)
         for result, column in zip(results, values.T.copy(), strict=True):
             file[result] = column
@@ -53,6 +58,7 @@ def _store(op: lanes.Store, program: Program) -> Step:
     _, size = _vector(op.values)
     address, when = program.address(op.address, op.address.space, size), program.predicate(op.when)
     values, shared = program.reads(op.values), op.address.space is Space.SHARED
+    place = program.place
 
     def step(file: File, group: Group) -> None:
         active, block = group.active(when), group.block
@@ -60,7 +66,8 @@ def _store(op: lanes.Store, program: Program) -> Step:
         if not len(addresses):
             return
         data = np.array([file[value] for value in values]).T[active].copy().view(np.uint8)
-        (block.shared if shared else block.arrays).store(group.threads[active], addresses, data)
+        memory = block.shared if shared else block.arrays
+        memory.store(group.threads[active], addresses, data, place)
 
     return step
 
@@ -83,7 +90,7 @@ def _atomic(op: lanes.Atomic, program: Program) -> Step:
     compares = op.kind is AtomicKind.COMPARE_EXCHANGE
     require(compares == (op.expected is not None), "only a compare-exchange expects a value")
     address = program.address(op.address, Space.GLOBAL, dtype.itemsize)
-    when = program.predicate(op.when)
+    when, place = program.predicate(op.when), program.place
     value, expected = program.read(op.value, dtype), program.read(op.expected or op.value, dtype)
     result, bits = program.write(op.result), unsigned_like(dtype).numpy
 
@@ -92,17 +99,17 @@ def _atomic(op: lanes.Atomic, program: Program) -> Step:
         olds = np.zeros(group.width, dtype.numpy)
         if len(waiting):
             threads, addresses = group.threads[waiting], address(file)[waiting]
-            data, rows = group.block.arrays.update(threads, addresses, dtype.itemsize)
+            data, rows = group.block.arrays.update(threads, addresses, dtype.itemsize, place)
             elements = data.view(dtype.numpy)
         # Lanes that meet at an element take turns.
         while len(waiting):
-            places, first = np.unique(rows, return_index=True)
+            targets, first = np.unique(rows, return_index=True)
             turn = waiting[first]
-            olds[turn] = old = elements[places]
+            olds[turn] = old = elements[targets]
             new = combine(old, file[value][turn])
             if compares:
                 new = np.where(old.view(bits) == file[expected][turn].view(bits), new, old)
-            elements[places] = new
+            elements[targets] = new
             waiting, rows = np.delete(waiting, first), np.delete(rows, first)
         file[result] = olds
 

@@ -53,6 +53,13 @@ def _fused_single(a: Elements, b: Elements, c: Elements) -> Elements:
     return wide.astype(np.float32)
 
 
+def _is_plain_cast(source: DType, result: DType) -> bool:
+    """Whether NumPy's own cast, which is far quicker than `convert`, rounds once and is right."""
+    if source.is_float or result.is_float:
+        return {source, result} in ({f32, f16}, {f32, bf16})
+    return min(source.bits, result.bits) >= 8
+
+
 @cache
 def _function(primitive: Primitive, result: DType, sources: tuple[DType, ...]) -> Any:
     """The quickest callable that means `primitive` for these dtypes."""
@@ -72,6 +79,8 @@ def _function(primitive: Primitive, result: DType, sources: tuple[DType, ...]) -
     host = result.numpy
     if primitive is primitives.FMA and result is f32:
         return _fused_single
+    if primitive is primitives.CAST and _is_plain_cast(first, result):
+        return lambda value: value.astype(host)
     if primitive.form is Form.CONVERT:
         return lambda value: meaning(value, result).astype(host, copy=False)
     if meaning(*(np.ones(1, source.numpy) for source in sources)).dtype == host:

@@ -50,11 +50,8 @@ class Block:
     def __init__(self, grid: Grid, number: int) -> None:
         self.grid, self.number = grid, number
         self.threads = grid.program.launch.threads
+        self.clocks = Clocks(self.threads, grid.program.warp, grid.program.fences)
         self._units: dict[object, Any] = {}
-
-    @cached_property
-    def clocks(self) -> Clocks:
-        return Clocks(self.threads, self.grid.program.warp, self.grid.program.fences)
 
     @cached_property
     def shared(self) -> SharedMemory:
@@ -84,6 +81,7 @@ class Block:
                 waits = [f"\n  {wait}" for group in groups for wait in group.waits()]
                 raise SimulationError("deadlock", "no thread can go on" + "".join(waits))
             groups = [group for group in groups if group.positions]
+        self.clocks.settle()
         for unit in self._units.values():
             unit.finish()
 
@@ -154,7 +152,7 @@ class Group:
             try:
                 passing = segment.gate.passing(self._file, self)
             except SimulationError as error:
-                error.places.append(segment.gate_place)
+                error.places = error.places or [segment.gate_place]
                 raise
             if passing is False:
                 return False
@@ -178,7 +176,8 @@ class Group:
                 step(file, self)
         except SimulationError as error:
             place = describe(*segment.places[segment.steps.index(step)])
-            error.places.append(f"{place}, run by the threads from {self.first} on")
+            # An access that was checked late has already said where it was.
+            error.places = error.places or [f"{place}, run by the threads from {self.first} on"]
             raise
         for slot, old in kept:
             if old is not None and mask is not None:

@@ -8,7 +8,7 @@ in every interleaving, and the lanes of a group can run in lockstep without hidi
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -22,7 +22,7 @@ _SPARE_AGENTS = 32
 
 @dataclass(frozen=True, slots=True)
 class Knowledge:
-    """The clocks of those who make an access: one for each row of it, or one for all."""
+    """The clocks of those who make an access: one for each of its rows, or one for all."""
 
     times: Times
     starts: Indices | int
@@ -44,6 +44,15 @@ class Clocks:
         self._known = np.zeros((threads, self.first_warp + len(self._names)), np.int32)
         np.fill_diagonal(self._known, NEVER)
         self._common: dict[int, Knowledge] = {}
+        self._unsettled: dict[Callable[[], None], None] = {}
+
+    def before_change(self, check: Callable[[], None]) -> None:
+        """Has `check` called, once, while all clocks still read as they do now."""
+        self._unsettled[check] = None
+
+    def settle(self) -> None:
+        while self._unsettled:
+            self._unsettled.popitem()[0]()
 
     def new_agent(self, name: str) -> int:
         agent = self.first_warp + len(self._names)
@@ -57,7 +66,7 @@ class Clocks:
         return f"thread {agent}" if agent < self.threads else self._names[agent - self.first_warp]
 
     def each(self, threads: Indices) -> Knowledge:
-        return Knowledge(self._known.reshape(-1), threads[:, None] * self._known.shape[1])
+        return Knowledge(self._known.reshape(-1), threads * self._known.shape[1])
 
     def one(self, thread: int) -> Knowledge:
         return Knowledge(self._known[thread], 0)
@@ -75,6 +84,7 @@ class Clocks:
 
     def release(self, threads: Indices) -> Times:
         """All that `threads` have done or know of."""
+        self.settle()
         past: Times = self._known[_rows(threads)].max(axis=0)
         past[threads] = self.now
         self.now += 1
@@ -89,6 +99,7 @@ class Clocks:
         return joined
 
     def acquire(self, threads: Indices, past: Times) -> None:
+        self.settle()
         rows = _rows(threads)
         known = self._known[rows, : len(past)]
         np.maximum(known, past, out=known)
@@ -98,12 +109,14 @@ class Clocks:
 
     def learn(self, threads: Indices, agent: int, time: int) -> None:
         """`threads` have seen `agent` reach `time`."""
+        self.settle()
         rows = _rows(threads)
         self._known[rows, agent] = np.maximum(self._known[rows, agent], time)
         self._common.clear()
 
     def fence(self, threads: Indices) -> None:
         """Shows what `threads` have written so far to the engines that need a fence."""
+        self.settle()
         self._known[threads, self.threads + threads] = self.now
         self.now += 1
         self._common.clear()

@@ -15,58 +15,60 @@ from tiledsl.codegen.backend import Placement
 from tiledsl.ir.types import Array, Role
 from tiledsl.simulator.clocks import Clocks, Indices
 from tiledsl.simulator.faults import SimulationError
-from tiledsl.simulator.races import Shadow
+from tiledsl.simulator.races import Access, Bytes, Shadow, Write
 
-Bytes = NDArray[np.uint8]
 WIDEST = 16
 """The most bytes that one lane moves at once."""
 POISON = 0xFF
 """A byte that makes a NaN of every common float."""
 
 
-def _check_alignment(addresses: Indices, size: int, space: str) -> None:
-    if np.bitwise_or.reduce(addresses) & (size - 1):
+def _check_alignment(addresses: Indices, size: int, space: str) -> int:
+    """Gives the union of their bits: no less than any of them, and negative if any is."""
+    union = int(np.bitwise_or.reduce(addresses))
+    if union % size:
         address = addresses[(addresses % size).argmax()]
         raise SimulationError("address", f"{space} address {address} is not aligned to {size}")
+    return union
 
 
-def _scatter(pieces: Bytes, rows: Indices, data: Bytes) -> bool:
-    """Stores `data`, and says whether all lanes that met in a row agreed."""
-    pieces[rows] = data
-    return pieces.take(rows, axis=0).tobytes() == data.tobytes()
+def _pieces(data: Bytes, size: int) -> NDArray[np.void]:
+    """NumPy scatters these several times as fast as rows of bytes."""
+    return data.view(f"V{size}").reshape(-1)
 
 
 class SharedMemory:
     def __init__(self, length: int, granule: int, clocks: Clocks) -> None:
         self._length = length
-        # A swizzle moves a piece within its 128 bytes, so whole lines must exist.
-        self.bytes = np.full(-(-length // 128) * 128, POISON, np.uint8)
-        self.shadow = Shadow("shared memory", len(self.bytes), granule, clocks)
+        self._bytes = np.full(-(-length // WIDEST) * WIDEST, POISON, np.uint8)
+        self.shadow = Shadow("shared memory", self._bytes, granule, clocks)
 
     def rows(self, addresses: Indices, size: int) -> Indices:
         """Numbers the pieces of `size` bytes at `addresses`."""
-        _check_alignment(addresses, size, "shared")
-        low, high = addresses.min(), addresses.max()
-        if low < 0 or high + size > self._length:
-            address = low if low < 0 else high
+        union, last = _check_alignment(addresses, size, "shared"), self._length - size
+        if union < 0 or (union > last and addresses.max() > last):
+            address = addresses.min() if union < 0 else addresses.max()
             message = f"shared address {address} is outside the block's {self._length} bytes"
             raise SimulationError("address", message)
         return addresses // size
 
-    def pieces(self, size: int) -> Bytes:
-        return self.bytes.reshape(-1, size)
+    def get(self, rows: Indices, size: int) -> Bytes:
+        return self._bytes.reshape(-1, size).take(rows, axis=0)
 
-    def load(self, threads: Indices, addresses: Indices, size: int) -> Bytes:
+    def put(self, rows: Indices, data: Bytes) -> None:
+        _pieces(self._bytes, data.shape[1])[rows] = _pieces(data, data.shape[1])
+
+    def load(self, threads: Indices, addresses: Indices, size: int, place: str) -> Bytes:
         rows = self.rows(addresses, size)
-        self.shadow.read(threads, rows, size)
-        return self.pieces(size).take(rows, axis=0)
+        self.shadow.read(Access(threads, rows, size, place))
+        return self.get(rows, size)
 
-    def store(self, threads: Indices, addresses: Indices, data: Bytes) -> None:
+    def store(self, threads: Indices, addresses: Indices, data: Bytes, place: str) -> None:
         size = data.shape[1]
-        rows, pieces = self.rows(addresses, size), self.pieces(size)
-        self.shadow.write(threads, rows, size, (pieces.take(rows, axis=0) != data).any(axis=1))
-        if not _scatter(pieces, rows, data):
-            raise SimulationError("race", "two lanes store different values at one shared address")
+        rows = self.rows(addresses, size)
+        old = self.get(rows, size)
+        self.put(rows, data)
+        self.shadow.write(Write(Access(threads, rows, size, place), old, data))
 
 
 class Buffer:
@@ -173,31 +175,37 @@ class GlobalView:
         self._memory, self._granule, self._clocks = memory, granule, clocks
         self._shadows: dict[Buffer, Shadow] = {}
 
-    def load(self, threads: Indices, addresses: Indices, size: int, read_only: bool) -> Bytes:
+    def load(
+        self, threads: Indices, addresses: Indices, size: int, place: str, read_only: bool
+    ) -> Bytes:
         buffer, rows = self._memory.find(addresses, size)
         if read_only:
             self._memory.note_read_only(buffer.array)
         elif buffer.array.role is not Role.IN:
-            self._shadow(buffer).read(threads, rows, size)
+            self._shadow(buffer).read(Access(threads, rows, size, place))
         return buffer.bytes.reshape(-1, size).take(rows, axis=0)
 
-    def store(self, threads: Indices, addresses: Indices, data: Bytes) -> None:
+    def store(self, threads: Indices, addresses: Indices, data: Bytes, place: str) -> None:
         size = data.shape[1]
         buffer, rows = self._memory.find(addresses, size)
         self._memory.note_write(buffer.array)
-        lands = ~self._shadow(buffer).write_in_any_order(threads, rows, size)
-        buffer.bytes.reshape(-1, size)[rows[lands]] = data[lands]
+        late = self._shadow(buffer).write_in_any_order(Access(threads, rows, size, place))
+        if np.count_nonzero(late):
+            rows, data = rows[~late], data[~late]
+        _pieces(buffer.bytes, size)[rows] = _pieces(data, size)
 
-    def update(self, threads: Indices, addresses: Indices, size: int) -> tuple[Bytes, Indices]:
+    def update(
+        self, threads: Indices, addresses: Indices, size: int, place: str
+    ) -> tuple[Bytes, Indices]:
         """An array's bytes, and the numbers of the pieces that atomics are about to change."""
         buffer, rows = self._memory.find(addresses, size)
         self._memory.note_write(buffer.array)
         # Like reads, atomics race with stores but not with one another.
-        self._shadow(buffer).read(threads, rows, size)
+        self._shadow(buffer).read(Access(threads, rows, size, place))
         return buffer.bytes, rows
 
     def _shadow(self, buffer: Buffer) -> Shadow:
         if buffer not in self._shadows:
             name = buffer.array.name
-            self._shadows[buffer] = Shadow(name, buffer.length, self._granule, self._clocks)
+            self._shadows[buffer] = Shadow(name, buffer.bytes, self._granule, self._clocks)
         return self._shadows[buffer]

@@ -95,6 +95,11 @@ class Program:
         self._open()
         self._body(function.body)
 
+    @property
+    def place(self) -> str:
+        """Names the instruction that is being decoded."""
+        return describe(*self._place)
+
     def fresh_file(self, width: int) -> File:
         if width not in self._files:
             file: File = [None] * len(self._slots)
@@ -155,7 +160,7 @@ class Program:
     def wait(self, gate: Gate) -> None:
         """Lanes stop here until `gate` lets them pass."""
         self._open()
-        self.segments[-1].gate, self.segments[-1].gate_place = gate, describe(*self._place)
+        self.segments[-1].gate, self.segments[-1].gate_place = gate, self.place
 
     def converge(self, count: int) -> None:
         """Lanes go on only in whole aligned sets of `count`."""

@@ -68,8 +68,8 @@ class _Queues:
             addresses = (copies.sources[:, None] + np.arange(size))[wanted]
             buffer, places = block.grid.memory.find(addresses, 1)
             data[wanted] = buffer.bytes[places]
-        block.shared.pieces(size)[copies.rows] = data
-        block.shared.shadow.stamp(copies.rows, size, copies.threads[:, None], block.clocks.now)
+        block.shared.shadow.stamp(copies.rows, size, copies.threads, block.clocks.now)
+        block.shared.put(copies.rows, data)
 
     def finish(self) -> None:
         """A block may end with these in flight, but their sources are read all the same."""

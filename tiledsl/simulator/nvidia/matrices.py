@@ -48,11 +48,12 @@ def _load_matrix(op: ptx.LoadMatrix, program: Program) -> Step:
     require(count in (1, 2, 4) and all(x.dtype is u32 for x in op.results), "1, 2 or 4 u32 fit")
     program.converge(WARP)
     address = program.address(op.address, Space.SHARED, layouts.CHUNK)
-    results = program.writes(op.results)
+    results, place = program.writes(op.results), program.place
 
     def step(file: File, group: Group) -> None:
         running, owners = _row_owners(group, count)
-        rows = group.block.shared.load(group.threads[owners], address(file)[owners], layouts.CHUNK)
+        threads, addresses = group.threads[owners], address(file)[owners]
+        rows = group.block.shared.load(threads, addresses, layouts.CHUNK, place)
         matrices = rows.view(np.uint16).reshape(-1, count, 8, 8).swapaxes(0, 1)
         if op.transposed:
             matrices = matrices.swapaxes(2, 3)
@@ -70,7 +71,7 @@ def _store_matrix(op: ptx.StoreMatrix, program: Program) -> Step:
     require(count in (1, 2, 4), "stmatrix stores 1, 2 or 4 matrices")
     program.converge(WARP)
     address = program.address(op.address, Space.SHARED, layouts.CHUNK)
-    values = fragment(program, op.values, count)
+    values, place = fragment(program, op.values, count), program.place
 
     def step(file: File, group: Group) -> None:
         running, owners = _row_owners(group, count)
@@ -79,7 +80,7 @@ def _store_matrix(op: ptx.StoreMatrix, program: Program) -> Step:
         if op.transposed:
             matrices = matrices.swapaxes(2, 3)
         rows = matrices.copy().view(np.uint8).reshape(-1, layouts.CHUNK)
-        group.block.shared.store(group.threads[owners], address(file)[owners], rows)
+        group.block.shared.store(group.threads[owners], address(file)[owners], rows, place)
 
     return step
 

@@ -118,7 +118,7 @@ class _Engine:
         block.shared.shadow.write_later(knows, rows, CHUNK, agent, time, fenced=True)
 
         def land() -> None:
-            block.shared.pieces(CHUNK)[rows] = tensor.read(corner)
+            block.shared.put(rows, tensor.read(corner))
 
         barrier.signal(np.array([thread]), tensor.size, land)
 
@@ -132,7 +132,7 @@ class _Engine:
         queue.latest = queue.committed + 1
         knows = block.clocks.one(thread)
         block.shared.shadow.read_later(knows, rows, CHUNK, queue.agent, queue.latest)
-        self._writes.append((tensor, corner, block.shared.pieces(CHUNK).take(rows, axis=0)))
+        self._writes.append((tensor, corner, block.shared.get(rows, CHUNK)))
 
     def queues(self, group: Group) -> Iterator[tuple[int, _Stores]]:
         """Those of the running threads."""

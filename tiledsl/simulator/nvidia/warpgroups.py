@@ -111,7 +111,7 @@ def _shared_operand(
         chunks = layouts.described(start, extent, *offsets, matrix.swizzle, matrix.transposed)
         rows, knows = block.shared.rows(chunks, layouts.CHUNK), block.clocks.common(group.threads)
         block.shared.shadow.read_later(knows, rows, layouts.CHUNK, queue.agent, queue.committed + 1)
-        values = layouts.numbers(block.shared.pieces(layouts.CHUNK).take(rows, axis=0), dtype)
+        values = layouts.numbers(block.shared.get(rows, layouts.CHUNK), dtype)
         return values.reshape(-1, extent).T if matrix.transposed else values.reshape(extent, -1)
 
     return read

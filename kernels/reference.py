@@ -86,7 +86,7 @@ def _column_sums(x):
 
 
 def layer_norm(x, weight, bias, eps=1e-5):
-    mean = _row_means(x)
+    mean = (x / x.shape[-1]).sum(axis=-1, keepdims=True)
     y, rstd = rms_norm(x - mean, weight, eps)
     return y + bias, mean[..., 0], rstd
 

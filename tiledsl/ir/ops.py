@@ -252,6 +252,8 @@ class Scratch(Op):
     """Brings `array` into being, full of zeros. It stands outside the grids."""
 
     array: Array
+    zeroed: bool = True
+    """False where a pass knows that each element is written before it is read."""
 
 
 @dataclass(frozen=True)

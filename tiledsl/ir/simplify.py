@@ -9,6 +9,7 @@
 from __future__ import annotations
 
 import dataclasses
+import math
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
@@ -134,7 +135,7 @@ class _Simplifier:
         """What makes two operations the same, for those that may be shared."""
         match op:
             case ops.Constant(result, number):
-                return result.dtype, result.shape, repr(number)
+                return result.dtype, result.shape, number, math.copysign(1, number)
             case ops.Load(_, access, fill) if access.array.memory not in self._written:
                 return fill, *(getattr(access, field.name) for field in dataclasses.fields(access))
             case ops.Index() | ops.Holds() | ops.Map() | ops.View():

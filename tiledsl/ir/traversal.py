@@ -156,6 +156,13 @@ def replace_values(node: Node, values: Mapping[Value, Value]) -> Node:
     return transform(node, lambda item: values.get(item, item) if isinstance(item, Value) else item)
 
 
+def substitute(node: Node, symbols: Substitution) -> Node:
+    """Replaces variables everywhere but in the types of values. See `clone` for those."""
+    return transform(
+        node, lambda item: item.substitute(symbols) if isinstance(item, Expr) else item
+    )
+
+
 def clone(node: Node, values: dict[Value, Value], symbols: Substitution | None = None) -> Node:
     """A copy of an operation or region that defines new values, which are added to `values`.
 

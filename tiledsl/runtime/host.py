@@ -32,6 +32,7 @@ class Allocation:
     name: str
     shape: tuple[int, ...]
     dtype: DType
+    zeroed: bool
 
 
 @dataclass(frozen=True)
@@ -116,12 +117,12 @@ class _Stepper:
                 self._define(results, self.region(then if self._value(condition) else otherwise))
             case ops.Loop():
                 self._loop(op)
-            case ops.Scratch(array):
+            case ops.Scratch(array, zeroed):
                 shape = tuple(map(self._integer, array.shape))
                 if any(size < 0 for size in shape):
                     raise ArgumentError(f"the scratch array at {op.at} has the shape {shape}")
                 self._placements[array.name] = fresh_placement(shape)
-                self.steps.append(Allocation(array.name, shape, array.dtype))
+                self.steps.append(Allocation(array.name, shape, array.dtype, zeroed))
             case ops.Assert(condition, message):
                 if not self._value(condition):
                     raise failure(message, op.at)

@@ -50,7 +50,7 @@ class Script:
                     for place, name in step.inputs:
                         words[place] = inputs[name]
                     launcher(words, stream)
-                case Allocation(name, shape, dtype):
-                    scratch[name], inputs[name] = library.allocate(shape, dtype, zeroed=True)
+                case Allocation(name, shape, dtype, zeroed):
+                    scratch[name], inputs[name] = library.allocate(shape, dtype, zeroed=zeroed)
                 case str():
                     print(step)

@@ -39,7 +39,6 @@ class Approximations:
     exp2_flushing: Primitive
     """Gives 0 for a subnormal result."""
     reciprocal_flushing: Primitive
-    divide: Primitive
 
 
 def coarsen(region: ops.Region, positive: Iterable[Value], fast: Approximations) -> ops.Region:
@@ -134,7 +133,7 @@ class _Coarsener:
         if op.primitive is numerics.SIGMOID and is_blurred:
             return sigmoid(x, 1)
         if op.primitive is prim.DIV and op.operands[1].shape != op.result.shape:
-            return b.map(fast.divide, *op.operands)
+            return _by_reciprocal(b, *op.operands)
         for one, other in (op.operands, op.operands[::-1]) if op.primitive is prim.ADD else ():
             made = self._made.get(other)
             if (
@@ -156,6 +155,14 @@ class _Coarsener:
                 )
                 return b.map(prim.FMA, plain, slope, b.map(prim.MUL, right, _constant(b, -factor)))
         return x if factor == 1 else b.map(prim.MUL, x, _constant(b, factor))
+
+
+def _by_reciprocal(b: Builder, x: Value, divisor: Value) -> Value:
+    """One division serves many elements. A subnormal divisor is scaled, or its inverse overflows."""
+    is_tiny = b.map(prim.LT, b.map(prim.ABS, divisor), _constant(b, 2.0**-126))
+    scale = b.map(prim.SELECT, is_tiny, _constant(b, 2.0**24), _constant(b, 1))
+    inverse = b.map(prim.DIV, _constant(b, 1), b.map(prim.MUL, divisor, scale))
+    return b.map(prim.MUL, b.map(prim.MUL, x, inverse), scale)
 
 
 def _constant(b: Builder, number: float) -> Value:

@@ -10,7 +10,7 @@ from dataclasses import replace
 
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, cdiv, minimum
-from tiledsl.ir.traversal import rewrite, transform
+from tiledsl.ir.traversal import rewrite, substitute
 
 
 def count_from_zero(region: ops.Region) -> ops.Region:
@@ -20,12 +20,12 @@ def count_from_zero(region: ops.Region) -> ops.Region:
         match op:
             case ops.Loop(range=ops.Steps() | ops.Spans() as over):
                 counted, symbols = _counted(over)
-                return [replace(op, range=counted, body=_substituted(op.body, symbols))]
+                return [replace(op, range=counted, body=substitute(op.body, symbols))]
             case ops.Grid(ranges, body):
                 parts = [_counted(over) for over in ranges]
                 symbols = {symbol: expr for _, found in parts for symbol, expr in found.items()}
                 counts = tuple(counted for counted, _ in parts)
-                return [replace(op, ranges=counts, body=_substituted(body, symbols))]
+                return [replace(op, ranges=counts, body=substitute(body, symbols))]
         return None
 
     return rewrite(region, rule)
@@ -45,7 +45,3 @@ def _counted(over: ops.Range) -> tuple[ops.Steps, dict[Sym, Expr]]:
     length = minimum(over.size, over.high - start)
     symbols = {over.number: number, over.start: start, over.length: length}
     return ops.Steps(counter, ZERO, count, ONE), symbols
-
-
-def _substituted(region: ops.Region, symbols: dict[Sym, Expr]) -> ops.Region:
-    return transform(region, lambda x: x.substitute(symbols) if isinstance(x, Expr) else x)

@@ -196,7 +196,11 @@ def _interleaved(ahead: list[ops.Op], behind: list[ops.Op]) -> tuple[ops.Op, ...
         if isinstance(op, Issue):
             issued.append(op.result)
         if isinstance(op, Await):
-            op = replace(op, pending=len(issued) - 1 - issued.index(op.values[0]))
+            op = replace(
+                op,
+                pending=len(issued) - 1 - issued.index(op.values[0]),
+                is_overlapped=op in behind[last:],
+            )
         ordered.append(op)
     return tuple(ordered)
 

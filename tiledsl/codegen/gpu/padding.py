@@ -16,6 +16,7 @@ from tiledsl.ir import ops, primitives
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.conditions import Compare, at_most, less
+from tiledsl.ir.dtypes import f32
 from tiledsl.ir.expr import ONE, Coord, Expr, as_expr
 from tiledsl.ir.simplify import is_zero, permutation
 from tiledsl.ir.traversal import definitions, replace_values, results, rewrite, walk
@@ -62,6 +63,11 @@ def pad(region: ops.Region, capacity: Mapping[Expr, int]) -> ops.Region:
     def masked(b: Builder, value: Value, axis: int, filler: ops.Number) -> Value:
         if padded(value.shape)[axis] == value.shape[axis]:
             return value
+        # Masking before a cast can share the work of a sum over the same tile.
+        cast = made.get(value)
+        if isinstance(cast, ops.Map) and cast.primitive is primitives.CAST and filler == 0:
+            if cast.operands[0].shape == value.shape and cast.operands[0].dtype is f32:
+                return b.cast(masked(b, cast.operands[0], axis, 0.0), value.dtype)
         line = tuple(extent if i == axis else ONE for i, extent in enumerate(value.shape))
         inside = b.holds(present(value.shape, axis), line)
         return b.map(primitives.SELECT, inside, value, b.constant(filler, value.dtype))

@@ -14,6 +14,7 @@ from tiledsl.codegen.gpu.ordering import ordered_memory
 from tiledsl.codegen.gpu.overlap import overlap_products
 from tiledsl.codegen.gpu.padding import capacities, pad
 from tiledsl.codegen.gpu.pipeline import Copies, split_roles
+from tiledsl.codegen.gpu.rows import back_and_forth
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
 from tiledsl.codegen.gpu.staged import verify_waits
 from tiledsl.ir import ops
@@ -63,7 +64,14 @@ def prepare(
     verify_region(region, outside, free_symbols(grid))
 
     written, ordered = written_memory(region), ordered_memory(region)
-    roles = split_roles(region, bounds, facts, chip.copies, schedule.stages, schedule.outer_stages)
+    roles = split_roles(
+        back_and_forth(region, ordered),
+        bounds,
+        facts,
+        chip.copies,
+        schedule.stages,
+        schedule.outer_stages,
+    )
     consumer = simplify(specialize_interiors(overlap_products(roles.consumer), bounds))
     verify_waits(consumer)
     return Prepared(roles.producer, consumer, steps, written, ordered)

@@ -135,6 +135,8 @@ class Await(ops.Op):
     held: tuple[Value, ...] = ()
     """The operands that were in use until now."""
     pending: int = 0
+    is_overlapped: bool = False
+    """The arithmetic before it is meant to run meanwhile, so it must not be hoisted."""
 
 
 def verify_waits(region: ops.Region, flying: frozenset[Value] = frozenset()) -> frozenset[Value]:

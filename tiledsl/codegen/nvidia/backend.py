@@ -16,6 +16,7 @@ from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.passes import Chip, prepare
 from tiledsl.codegen.gpu.schedule.choices import Schedule, shared_budget
 from tiledsl.codegen.gpu.schedule.planner import choose_schedule, ranked_pins
+from tiledsl.codegen.gpu.schedule.restructuring import Structure, choose_structure, restructured
 from tiledsl.codegen.gpu.sinking import self_contained
 from tiledsl.codegen.gpu.units import assign_units
 from tiledsl.codegen.llvm.worker import compile_module
@@ -29,12 +30,13 @@ from tiledsl.ir.dtypes import bf16, f16, f32
 from tiledsl.ir.types import Value
 from tiledsl.schedule.pins import resource_error
 
-_APPROXIMATIONS = Approximations(nv.EX2, nv.EX2_FTZ, nv.RCP_FTZ, nv.DIV_FULL)
+_APPROXIMATIONS = Approximations(nv.EX2, nv.EX2_FTZ, nv.RCP_FTZ)
 _NATIVE = {numerics.EXP2: nv.EX2, numerics.RSQRT: nv.RSQRT, numerics.ROUGH_DIV: nv.DIV_FULL}
 
 
 @dataclass(frozen=True)
 class Choices:
+    structure: Structure
     facts: Facts
     schedule: Schedule
 
@@ -44,8 +46,12 @@ class NvidiaBackend:
         self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
     ) -> Plan:
         kernel = _with_units(kernel, target)
+        structure = choose_structure(kernel, target, problem, pins)
+        kernel = restructured(kernel, structure) or kernel
         facts = Facts.of(kernel, problem)
-        return Plan(kernel, Choices(facts, choose_schedule(kernel, target, problem, facts, pins)))
+        return Plan(
+            kernel, Choices(structure, facts, choose_schedule(kernel, target, problem, facts, pins))
+        )
 
     def candidates(
         self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]

@@ -101,7 +101,7 @@ class BlockBuilder:
             if budget.is_uneven:
                 b.add(nv.SetMaxRegisters(budget.producer, increase=False))
             self._is_leader = is_leader
-            # A whole warp steps through the loops, so that ptxas keeps them in uniform registers.
+            # One warp is enough to drive the copy engine.
             with b.when(b.compute(prim.EQ, producers.warp, 0) if all_bulk else TRUE):
                 assert self._grid.producer is not None
                 self._lower(self._grid.producer, producers)
@@ -110,6 +110,7 @@ class BlockBuilder:
                 b.add(nv.PrefetchTensorMap(number))
             for slots in self._rings.values():
                 slots.initialize(producers.count, schedule.warps)
+            b.add(nv.MbarrierInit(self._open_barrier(), 1))
             b.add(nv.FenceAsyncProxy())
         b.add(lanes.Barrier(integer(_WHOLE_BLOCK, i32), consumers.count + producers.count))
         b.add(
@@ -119,6 +120,10 @@ class BlockBuilder:
                 tuple(producing),
             )
         )
+
+    def _open_barrier(self) -> lanes.Address:
+        """Nothing arrives here, so a wait for parity 1 always passes."""
+        return lanes.Address(lanes.Space.SHARED, integer(self._memory.place(self, 8, 8), i32))
 
     def _consume(self, threads: Threads) -> None:
         self._lower(self._grid.consumer, threads)
@@ -167,6 +172,9 @@ class BlockBuilder:
                 resident = self._warps * self._schedule.blocks_per_core
                 wgmma.issue(ctx, op, thread_registers(self._target, resident))
             case Await():
+                if op.is_overlapped and self._rings:
+                    # ptxas would hoist the wait over all arithmetic, but not out of its basic block.
+                    self._b.add(nv.MbarrierWait(self._open_barrier(), integer(1, i32)))
                 wgmma.wait(ctx, op)
             case ops.Store(access) if access.array.memory not in self._grid.ordered:
                 done = bulk_store(ctx, self._engine, op, self._schedule.store_buffers)

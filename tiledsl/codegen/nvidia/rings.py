@@ -25,8 +25,8 @@ from tiledsl.codegen.nvidia.tma import MAX_BOX, CopyEngine, coordinates
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.conditions import Condition, all_of
 from tiledsl.ir.dtypes import i32
-from tiledsl.ir.expr import Coord, Expr, Sym, as_expr
-from tiledsl.ir.traversal import transform
+from tiledsl.ir.expr import Coord, Sym, as_expr
+from tiledsl.ir.traversal import substitute
 from tiledsl.ir.types import Shape
 
 _BARRIER_BYTES = 8
@@ -136,9 +136,7 @@ def _copy_by_threads(ctx: Context, access: PaddedAccess, shared: Swizzled) -> No
         n for n in range(1, size + 1) if size % n == 0 and (n == 1 or n * length <= budget)
     )
     shift = {Coord(across): Coord(across) + _FIRST_ROW}
-    band = transform(
-        access, lambda item: item.substitute(shift) if isinstance(item, Expr) else item
-    )
+    band = substitute(access, shift)
     band = replace(
         band, shape=tuple(as_expr(height if axis == across else length) for axis in range(2))
     )

@@ -9,7 +9,7 @@ from tiledsl.capability import Target
 from tiledsl.codegen.backend import Problem, outermost_grids
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.schedule.choices import GROUP_WARPS, GridSchedule, Schedule
-from tiledsl.codegen.gpu.schedule.products import Candidate, candidates
+from tiledsl.codegen.gpu.schedule.products import Candidate, candidates, quickest
 from tiledsl.codegen.gpu.schedule.streaming import streaming_schedule
 from tiledsl.codegen.gpu.schedule.work import Setting, work_of
 from tiledsl.codegen.gpu.staged import UnitDot
@@ -89,11 +89,11 @@ def _choose(setting: Setting) -> tuple[dict[Sym, int], GridSchedule]:
         )
     if not work.dots:
         return streaming_schedule(setting)
-    options = list(candidates(setting))
-    if fitting := [option for option in options if option.fits]:
-        best = min(fitting, key=lambda option: option.clocks)
+    if best := quickest(setting):
         return best.blocks, best.schedule
-    raise _too_much_shared(setting, min(options, key=lambda option: option.shared_bytes))
+    raise _too_much_shared(
+        setting, min(candidates(setting), key=lambda option: option.shared_bytes)
+    )
 
 
 def _too_much_shared(setting: Setting, least: Candidate) -> KernelError:

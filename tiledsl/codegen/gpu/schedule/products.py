@@ -70,6 +70,10 @@ def candidates(setting: Setting) -> Iterator[Candidate]:
             yield program.candidate(blocks, count, resident)
 
 
+def quickest(setting: Setting) -> Candidate | None:
+    return min((c for c in candidates(setting) if c.fits), key=lambda c: c.clocks, default=None)
+
+
 def _sizes(work: Work, block: ops.Block) -> list[int]:
     lengths = {
         over.length
@@ -186,7 +190,10 @@ class _Program:
         setting, target = self._setting, self._setting.target
         registers = -(-self._words // (warps * target.warp_size)) + _OTHER_REGISTERS
         schedule = GridSchedule(
-            warps, resident, registers=registers, order=setting.work.order(_GROUP)
+            warps,
+            resident,
+            registers=registers,
+            order=setting.work.order(setting.pins.get("group", _GROUP)),
         )
         needed, budget = (
             self._scratch + self._outer_bytes + _BARRIER_BYTES,

@@ -24,7 +24,7 @@ _SMALLEST_TILE = 1024
 def streaming_schedule(setting: Setting) -> tuple[dict[Sym, int], GridSchedule]:
     target, work, pins = setting.target, setting.work, setting.pins
     blocks = {block.size: block.multiple_of for block in setting.free}
-    adjacent = _adjacent_blocks(setting)
+    adjacent = adjacent_blocks(setting)
     in_grid = {
         over.size for grid in work.grids for over in grid.ranges if isinstance(over, ops.Spans)
     }
@@ -83,7 +83,7 @@ def _useful(setting: Setting, size: Sym) -> int:
     )
 
 
-def _adjacent_blocks(setting: Setting) -> list[Sym]:
+def adjacent_blocks(setting: Setting) -> list[Sym]:
     """The free block sizes that run along adjacent elements of some array."""
     lengths: set[Sym] = set()
     for op in (step.op for step in setting.work.steps):

@@ -1,0 +1,128 @@
+"""Decides, for the sizes at hand, which loops to flatten and which sums to split."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from tiledsl.capability import Target
+from tiledsl.codegen.backend import Problem, outermost_grids
+from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.rows import in_one_block
+from tiledsl.codegen.gpu.schedule.products import quickest
+from tiledsl.codegen.gpu.schedule.streaming import adjacent_blocks
+from tiledsl.codegen.gpu.schedule.work import Setting, work_of
+from tiledsl.codegen.gpu.splitting import split_sum
+from tiledsl.ir import ops
+from tiledsl.ir.expr import Sym
+from tiledsl.ir.traversal import rewrite
+from tiledsl.schedule.pins import pinned_blocks
+
+_TYPICAL_BLOCK = 128
+_MOST_PARTS = 32
+_LAUNCH_SECONDS = 2.5e-6
+
+
+@dataclass(frozen=True)
+class Structure:
+    whole: tuple[Sym, ...] = ()
+    """The block sizes whose loops run once, over their whole range."""
+    parts: tuple[int, int] | None = None
+    """A grid, by its place in the kernel's body, and the number of parts that its sum is cut into."""
+
+
+@lru_cache(maxsize=256)
+def restructured(kernel: ops.Kernel, structure: Structure) -> ops.Kernel | None:
+    """None if the sum cannot be split."""
+    if structure.parts and isinstance(grid := kernel.body.ops[structure.parts[0]], ops.Grid):
+        split = split_sum(kernel, grid, structure.parts[1])
+        return split and restructured(split, replace(structure, parts=None))
+    if not structure.whole:
+        return kernel
+
+    def rule(op: ops.Op) -> list[ops.Op] | None:
+        return [in_one_block(op, structure.whole)] if isinstance(op, ops.Grid) else None
+
+    return replace(kernel, body=rewrite(kernel.body, rule))
+
+
+def choose_structure(
+    kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
+) -> Structure:
+    fixed = pinned_blocks(kernel, target.name, pins)
+
+    def settings(variant: ops.Kernel) -> list[Setting]:
+        facts = Facts.of(variant, problem)
+        return [
+            Setting(variant, work_of(g), target, problem, facts, pins, fixed)
+            for g in outermost_grids(variant.body)
+        ]
+
+    plain, structure = settings(kernel), Structure()
+    for number, setting in enumerate(plain):
+        if short := _short_rows(setting, plain):
+            wider = Structure((*structure.whole, *short))
+            flat = settings(restructured(kernel, wider) or kernel)[number]
+            least = flat.sized({block.size: block.multiple_of for block in flat.free})
+            structure = wider if least.held_words() <= target.registers_per_core // 2 else structure
+
+    for number, setting in enumerate(plain):
+        grid = setting.work.grids[0]
+        if not setting.work.dots or grid not in kernel.body.ops:
+            continue
+        times: dict[Structure, float] = {}
+        for parts in _likely_parts(setting):
+            option = replace(structure, parts=(kernel.body.ops.index(grid), parts))
+            if variant := restructured(kernel, option):
+                times[option] = _seconds(settings(variant)[number]) + _fix_up_seconds(
+                    setting, parts
+                )
+        if times and ("splits" in pins or min(times.values()) < _seconds(setting)):
+            return min(times, key=times.__getitem__)
+    return structure
+
+
+def _short_rows(setting: Setting, every: list[Setting]) -> list[Sym]:
+    """The block sizes of loops along adjacent elements that one block might well cover."""
+    known, limit = setting.problem.sizes, setting.target.registers_per_core // 2
+    others = [over for each in every for over in each.work.ranges if isinstance(over, ops.Spans)]
+    in_grids = [over for each in every for grid in each.work.grids for over in grid.ranges]
+
+    def is_short(over: ops.Spans) -> bool:
+        length = over.high - over.low
+        return (
+            over not in in_grids and isinstance(length, Sym) and 1 <= known.get(length, 0) <= limit
+        )
+
+    sizes = [] if setting.work.dots else adjacent_blocks(setting)
+    return [size for size in sizes if all(is_short(over) for over in others if over.size == size)]
+
+
+def _likely_parts(setting: Setting) -> list[int]:
+    if "splits" in setting.pins:
+        return [setting.pins["splits"]] if setting.pins["splits"] > 1 else []
+    sizing = setting.sized({block.size: _TYPICAL_BLOCK for block in setting.free})
+    fill = setting.target.cores // max(sizing.count(setting.work.grids[0].ranges), 1)
+    steps = max(sizing.count(step.loops) for step in setting.work.steps)
+    return [
+        parts
+        for parts in dict.fromkeys((fill // 2, fill, 2 * fill))
+        if 1 < parts <= min(steps // 2, _MOST_PARTS)
+    ]
+
+
+def _seconds(setting: Setting) -> float:
+    best = quickest(setting)
+    return best.clocks / setting.target.clock if best else float("inf")
+
+
+def _fix_up_seconds(setting: Setting, parts: int) -> float:
+    lengths = (
+        r.high - r.low if isinstance(r, ops.Spans) else r.stop for r in setting.work.grids[0].ranges
+    )
+    elements = math.prod(n.evaluate(defaultdict(int, setting.problem.sizes)) for n in lengths)
+    outputs = sum(elements * dot.result.dtype.itemsize for dot in setting.work.dots)
+    return _LAUNCH_SECONDS + parts * outputs / setting.target.cache_bandwidth

@@ -38,10 +38,14 @@ def bounds_finding(judge: Judge, site: Site, axes: tuple[int, ...]) -> Diagnosti
 
 
 def unmet_requirements(judge: Judge) -> Iterator[Diagnostic]:
+    """Only the first of each line, since one wrong extent upsets all that is made from it."""
+    failed: set[object] = set()
     for op, place, condition in judge.model.demands:
+        line = op.at and (op.code, op.at.file, op.at.line, op.at.caller)
         fault = [condition.negated(), *place.facts]
-        if judge.excludes(fault, promises={}):
+        if line in failed or judge.excludes(fault, promises={}):
             continue
+        failed.add(line or op)
         if witness := judge.witness(fault, place.counters):
             turns = witness.turns(place.levels)
             fields, detail = (

@@ -45,8 +45,8 @@ class _Need:
     variables: tuple[Sym, ...]
 
 
-def coverage(judge: Judge, array: Array) -> Iterator[Diagnostic]:
-    """Nothing exactly if the array's first contents are proved not to matter."""
+def coverage(judge: Judge, array: Array, raced: bool) -> Iterator[Diagnostic]:
+    """Unless a race on it is refuted, nothing exactly if its first contents cannot matter."""
     model = judge.model
     sites = [site for site in model.sites if site.array.name == array.name]
     extents = model.extents[array.name]
@@ -59,9 +59,11 @@ def coverage(judge: Judge, array: Array) -> Iterator[Diagnostic]:
     verdict = _settle(judge, _Need(element, facts, element), writers, ())
     if verdict is not True:
         yield _unwritten(judge, array, element, verdict or None)
-    stores = [site for site in sites if site.writes and not _needs_old_value(judge, site)]
+    writes = [site for site in sites if site.writes]
     for site in sites:
-        if _needs_old_value(judge, site) and (finding := _read_back(judge, site, stores)):
+        finding = _read_back(judge, site, writes) if _needs_old_value(judge, site) else None
+        # A read that only another program's write could serve has been reported as a race.
+        if finding and not (raced and finding.severity == "note"):
             yield finding
 
 
@@ -77,7 +79,11 @@ def _read_back(judge: Judge, read: Site, stores: list[Site]) -> Diagnostic | Non
     if any(s.index == read.index and set(s.place.facts) <= set(facts) for s in earlier):
         return None
     writers = [writer for store in reversed(stores) for writer in _before(judge, store, read)]
-    rivals = [_beside(judge, s, read) for s in stores if read.place.launch is s.place.launch]
+    rivals = [
+        _beside(judge, s, read)
+        for s in stores
+        if read.place.launch is s.place.launch and not _needs_old_value(judge, s)
+    ]
     verdict = _settle(judge, _Need(read.index, facts, read.variables()), writers, rivals)
     return None if verdict is True else _read_early(read, verdict or None)
 
@@ -137,7 +143,7 @@ def _guess(judge: Judge, need: _Need, writer: _Writer, last: bool) -> dict[Sym, 
     aims = [term - wanted for term, wanted in zip(writer.index, need.element, strict=True)]
     equalities = (f for f in writer.facts if isinstance(f, Compare) and f.relation is Relation.EQ)
     stages = [aims] if last else [aims, [fact.left - fact.right for fact in equalities]]
-    return invert(judge.vocabulary, writer.counts, stages, last)
+    return invert(judge.model, writer.counts, stages, last)
 
 
 def _miss(judge: Judge, need: _Need, writer: _Writer, turn: Mapping[Sym, Expr]) -> Condition:

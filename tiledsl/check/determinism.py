@@ -24,10 +24,10 @@ def is_deterministic(kernel: ops.Kernel) -> bool:
         return False  # Matching refuses the kernel for that, with the cause.
 
 
-def without_doubts(races: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
-    """The findings on races, with each that is merely possible made an error."""
-    for race in races:
-        if race.severity == "warning":
+def without_doubts(findings: Iterable[Diagnostic]) -> Iterator[Diagnostic]:
+    """`findings`, with each race that is merely possible made an error."""
+    for race in findings:
+        if (race.code, race.severity) == ("race", "warning"):
             message = f"DETERMINISTIC needs a proof against races, and {race.message}"
             race = replace(race, code="effect", severity="error", message=message)
         yield race

@@ -11,12 +11,13 @@ import math
 from collections.abc import Iterable, Mapping
 
 from tiledsl.check.model.intervals import Interval
-from tiledsl.check.model.vocabulary import Named, Vocabulary, Wrapped
+from tiledsl.check.model.reading import Model
+from tiledsl.check.model.vocabulary import Named, Wrapped
 from tiledsl.ir.expr import ONE, ZERO, Apply, Atom, Expr, Operator, Sym, as_expr
 
 
 def invert(
-    vocabulary: Vocabulary,
+    model: Model,
     counts: Mapping[Sym, Expr | None],
     stages: Iterable[Iterable[Expr]],
     last: bool,
@@ -26,9 +27,10 @@ def invert(
     Each variable runs from 0 to below its count. One that is left free takes its first value, or
     its `last`.
     """
-    inversion = _Inversion(vocabulary, counts)
+    inversion = _Inversion(model, counts)
     for stage in stages:
-        inversion.solve(stage)
+        inversion.solve(inversion.opened(stage))
+    inversion.solve(inversion.divisions)
     for variable, count in counts.items():
         if variable not in inversion.values:
             inversion.assign(variable, count - 1 if last and count else ZERO)
@@ -36,11 +38,13 @@ def invert(
 
 
 class _Inversion:
-    def __init__(self, vocabulary: Vocabulary, counts: Mapping[Sym, Expr | None]) -> None:
-        self._vocabulary = vocabulary
+    def __init__(self, model: Model, counts: Mapping[Sym, Expr | None]) -> None:
+        self._vocabulary = model.vocabulary
+        self._blocks = {item.variable for item in model.inputs if item.is_block}
         self._counts = dict(counts)
-        self._divisions: dict[tuple[Expr, Expr], tuple[Sym, Sym]] = {}
-        self._pending: list[Expr] = []
+        self._quotients: dict[tuple[Expr, Expr], tuple[Sym, Sym]] = {}
+        self.divisions: list[Expr] = []
+        """Equations that tie each new quotient and remainder to what was divided."""
         self.values: dict[Sym, Expr] = {v: ZERO for v, count in counts.items() if count == ONE}
 
     def assign(self, variable: Sym, value: Expr) -> None:
@@ -50,16 +54,18 @@ class _Inversion:
         earlier = substitute(self.values.values(), {variable: value})
         self.values = {**dict(zip(self.values, earlier, strict=True)), variable: value}
 
-    def solve(self, equations: Iterable[Expr]) -> None:
+    def opened(self, equations: Iterable[Expr]) -> list[Expr]:
         equations = list(equations)
         # Short divisors come first, since longer ones may be taken through them.
         for atom in sorted((a for e in equations for a in e.atoms()), key=lambda a: len(str(a))):
             self._opened_atom(atom)
-        self._pending[:0] = map(self._opened, equations)
-        while self._pending:
-            self._pending = list(self._vocabulary.substitute(self._pending, self.values))
-            equation = min(self._pending, key=lambda e: len(self._slopes(e)))
-            self._pending.remove(equation)
+        return list(map(self._opened, equations))
+
+    def solve(self, equations: list[Expr]) -> None:
+        while equations:
+            equations = list(self._vocabulary.substitute(equations, self.values))
+            equation = min(equations, key=lambda e: len(self._slopes(e)))
+            equations.remove(equation)
             self._read_digits(equation)
 
     def _free(self, expr: Expr) -> bool:
@@ -91,22 +97,36 @@ class _Inversion:
             meaning := self._vocabulary.meanings.get(divisor), Wrapped
         ):
             divisor = meaning.expr
-        for (left, right), (quotient, remainder) in list(self._divisions.items()):
+        for (left, right), (quotient, remainder) in list(self._quotients.items()):
             if left == dividend and (ratio := _ratio(divisor, right)):
                 outer, inner = (quotient, ZERO) if ratio == ONE else self._divided(quotient, ratio)
                 return outer, inner * right + remainder
         quotient, remainder = (self._vocabulary.variable(Interval(0, 0)) for _ in range(2))
         self._counts.update({quotient: None, remainder: divisor})
-        self._divisions[dividend, divisor] = quotient, remainder
-        self._pending.append(dividend - quotient * divisor - remainder)
+        self._quotients[dividend, divisor] = quotient, remainder
+        self.divisions.append(dividend - quotient * divisor - remainder)
         return quotient, remainder
 
     def _slopes(self, equation: Expr) -> dict[Sym, Expr]:
         """The free variables in which `equation` is linear, from the least stride up."""
         present = (v for v in self._counts if v not in self.values and v in equation.variables)
         parts = ((v, equation.split(v)) for v in present)
-        slopes = [(v, part[0]) for v, part in parts if part and not self._free(part[0])]
-        return dict(sorted(slopes, key=lambda item: _magnitude(item[1])))
+        slopes = {v: part[0] for v, part in parts if part and not self._free(part[0])}
+        bounded_by = {v: self._vocabulary.reach([v, self._counts[v] or v]) for v in slopes}
+
+        def weight(variable: Sym) -> tuple[tuple[int, ...], int]:
+            """A loop outweighs those that divide up one of its turns."""
+            inside = [slopes[v] for v in slopes if variable in bounded_by[v]]
+            return max(map(self._magnitude, inside)), len(inside)
+
+        return {variable: slopes[variable] for variable in sorted(slopes, key=weight)}
+
+    def _magnitude(self, stride: Expr) -> tuple[int, ...]:
+        """Takes a block size for a little more than 1, and a dim for more than any number."""
+        return max(
+            (sum(atom not in self._blocks for atom in atoms), abs(factor), len(atoms))
+            for atoms, factor in stride.terms
+        )
 
     def _read_digits(self, equation: Expr) -> None:
         """Takes the free variables for the digits of one number."""
@@ -127,10 +147,6 @@ class _Inversion:
         digits = _digits(number, [slope * _sign(slope) for slope in slopes.values()])
         for variable, digit in zip(slopes, digits, strict=True):
             self.assign(variable, tops[variable] - digit if variable in tops else digit)
-
-
-def _magnitude(stride: Expr) -> tuple[int, int]:
-    return max((len(atoms), abs(factor)) for atoms, factor in stride.terms)
 
 
 def _sign(stride: Expr) -> int:

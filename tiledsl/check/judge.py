@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from tiledsl.check.model.logic import within
+from tiledsl.check.model.logic import conjuncts, within
 from tiledsl.check.model.places import Level
 from tiledsl.check.model.reading import Model
 from tiledsl.check.model.vocabulary import Promises
@@ -102,6 +102,7 @@ class Judge:
         if not isinstance(first, Values):
             return None
         values = first
+        settled: dict[Sym, int] = {}
 
         def narrowed(*more: Condition) -> bool:
             nonlocal values
@@ -124,8 +125,10 @@ class Judge:
                 if not narrowed(near(variable, reach := (least + distance) // 2)):
                     least = reach + 1
             narrowed(equal(variable, aim + distance))
-            facts.append(equal(variable, values[variable]))
-        return values
+            # With a number in its place, the products that it enters become linear.
+            settled[variable] = values[variable]
+            facts = list(conjuncts(*(fact.substitute(settled) for fact in facts)))
+        return Values(values | settled)
 
     def doubt(self, fault: Iterable[Condition]) -> str:
         """Why a fault has neither a proof nor a witness."""

@@ -30,12 +30,14 @@ def prove(kernel: ops.Kernel, solver: Solver | None = None) -> Proofs:
     guards = tuple(needed_guards(judge, site) for site in sites)
     found += filter(None, (bounds_finding(judge, s, guards[s.number]) for s in sites))
 
+    clashes = {m: races(judge, m) for m in dict.fromkeys(site.array.memory for site in sites)}
+    found += (finding for findings in clashes.values() for finding in findings)
     if is_deterministic(kernel):
-        found += [*without_doubts(races(judge)), *unordered_effects(judge)]
-    else:
-        found += races(judge)
+        found = [*without_doubts(found), *unordered_effects(judge)]
 
-    gaps = {a.name: list(coverage(judge, a)) for a in kernel.arrays if a.role is Role.OUT}
+    raced = {memory for memory, findings in clashes.items() if any(d.witness for d in findings)}
+    outs = (array for array in kernel.arrays if array.role is Role.OUT)
+    gaps = {out.name: list(coverage(judge, out, out.memory in raced)) for out in outs}
     found += (finding for findings in gaps.values() for finding in findings)
 
     waivers: dict[str, Waiver] = {}

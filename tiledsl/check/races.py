@@ -24,12 +24,12 @@ _REFINEMENTS = {
 }
 
 
-def races(judge: Judge) -> list[Diagnostic]:
-    """At most one finding for each write in the source."""
-    groups: dict[tuple[ops.Op, str], list[Site]] = {}
+def races(judge: Judge, memory: str) -> list[Diagnostic]:
+    """At most one finding for each write to this memory in the source."""
+    groups: dict[ops.Op, list[Site]] = {}
     for site in judge.model.sites:
-        if site.place.launch and site.op.access.unchecked is None:
-            groups.setdefault((site.place.launch, site.array.memory), []).append(site)
+        if site.array.memory == memory and site.place.launch and site.op.access.unchecked is None:
+            groups.setdefault(site.place.launch, []).append(site)
     search = _Search(judge)
     for sites in groups.values():
         stores, atomics, loads = (

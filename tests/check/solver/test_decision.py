@@ -3,7 +3,7 @@ import random
 
 import pytest
 
-from tiledsl.check.solver import Answer, Solver, Values, search
+from tiledsl.check.solver import Answer, Solver, Values, decision
 from tiledsl.ir.conditions import Compare, Relation, all_of, any_of, at_most, equal, less
 from tiledsl.ir.expr import Sym, as_expr, maximum, minimum
 
@@ -26,16 +26,16 @@ def condition(rng):
     return rng.choice([compare(), any_of(compare(), all_of(compare(), compare()))])
 
 
-@pytest.mark.parametrize("cases", [150, 0], ids=["elimination", "z3"])
-def test_answers_agree_with_enumeration(monkeypatch, cases):
-    monkeypatch.setattr(search, "_MOST_CASES", cases)
+@pytest.mark.parametrize("effort", [4000, 0], ids=["elimination", "z3"])
+def test_answers_agree_with_enumeration(monkeypatch, effort):
+    monkeypatch.setattr(decision, "_EFFORT", effort)
     rng = random.Random(1)
     box = [all_of(at_most(-2, v), at_most(v, 3)) for v in (X, Y, Z)]
     points = [
         dict(zip((X, Y, Z), p, strict=True)) for p in itertools.product(range(-2, 4), repeat=3)
     ]
     impossible = 0
-    for _ in range(200 if cases else 30):
+    for _ in range(200 if effort else 30):
         facts = [condition(rng) for _ in range(3)]
         answer = Solver().decide(facts + box)
         if isinstance(answer, Values):

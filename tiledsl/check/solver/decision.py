@@ -14,6 +14,9 @@ from tiledsl.check.solver.search import Search
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.expr import Sym
 
+# The search gets about as long as it takes to load Z3 and, once that is paid for, to ask it.
+_EFFORT, _EFFORT_BESIDE_Z3 = 4000, 400
+
 
 class Answer(Enum):
     IMPOSSIBLE = "impossible"
@@ -38,6 +41,7 @@ class Solver:
 
     def __init__(self) -> None:
         self._encoder = Encoder()
+        self._uses_z3 = False
         self._facts: dict[Formula, _Fact] = {}
         self._encoded: dict[Condition | int, list[_Fact]] = {}
         self._answers: dict[tuple[frozenset[_Fact], bool], Point | Answer] = {}
@@ -67,13 +71,14 @@ class Solver:
         key = frozenset(part), quick
         if key not in self._answers:
             formulas = [fact.formula for fact in part]
-            search = Search(formulas)
+            search = Search(formulas, _EFFORT_BESIDE_Z3 if self._uses_z3 and not quick else _EFFORT)
             try:
                 try:
                     point = search.run()
                 except Exhausted:
                     if quick:
                         raise
+                    self._uses_z3 = True
                     point = smt.solve([*formulas, *search.lemmas])
                 self._answers[key] = Answer.IMPOSSIBLE if point is None else point
             except Exhausted:

@@ -18,15 +18,14 @@ from tiledsl.check.solver.formulas import (
 )
 from tiledsl.check.solver.products import Products
 
-_MOST_CASES = 150
-
 
 class Search:
     """Each assumed formula carries a bit for the split that it came from, or none."""
 
-    def __init__(self, formulas: Sequence[Formula]) -> None:
+    def __init__(self, formulas: Sequence[Formula], effort: int) -> None:
+        """`effort` limits the number of formulas in all the cases that are tried."""
         self._formulas = formulas
-        self._cases = 0
+        self._effort = effort
         self.lemmas: list[Formula] = []
         """The truths about products that the search needed."""
 
@@ -42,8 +41,8 @@ class Search:
         return Products(c for formula in self._formulas for c in formula.constraints())
 
     def _explore(self, assumed: list[tuple[Formula, int]], bit: int) -> Point:
-        self._cases += 1
-        if self._cases > _MOST_CASES:
+        self._effort -= len(assumed)
+        if self._effort < 0:
             raise Exhausted
         point = solve((f, reasons) for f, reasons in assumed if isinstance(f, Constraint))
         broken = (

@@ -1,0 +1,1 @@
+"""Tools for judging the checker by means that share nothing with it."""

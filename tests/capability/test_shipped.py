@@ -5,7 +5,7 @@ import pytest
 from tiledsl.capability import Home, load_target, schema, shipped_targets
 from tiledsl.capability.chips import check_machine
 from tiledsl.capability.loading import FOLDER
-from tiledsl.capability.reader import read_table
+from tiledsl.capability.reader import read_heading, read_table
 from tiledsl.capability.vocabulary import PROMISES
 from tiledsl.ir.dtypes import bf16, f32
 from tiledsl.ir.layout import locate
@@ -19,6 +19,8 @@ def test_llvm_knows_the_chip_and_every_figure_has_a_source(path):
     table, target = read_table(path.read_bytes(), path), load_target(path.stem)
     check_machine(table, target)
     assert all(load_target(name).name == path.stem for name in (table.name, *table.aliases))
+    heading = read_heading(path.read_bytes(), path)
+    assert (heading.backend == "cpu") == (target.backend == "cpu")
     stated = table.lines.keys() & {*schema.FIGURES, "rate_factor"}
     stated |= {str(fact) for fact in table.features if fact not in PROMISES}
     assert stated == table.sources.keys()

@@ -41,7 +41,7 @@ def named_table(name: str) -> Target:
 
 
 def shipped_targets() -> list[Target]:
-    """Every table that comes with tiledsl, each family from its oldest chip on. Not `cpu`."""
+    """Every table that comes with tiledsl, by backend and then by name. Not `cpu`."""
     targets = [_target(_chain(path)) for path in _shipped_paths()]
     backends = ["nvidia", "amd", "cpu", None]
     return sorted(targets, key=lambda target: backends.index(target.backend))
@@ -50,7 +50,8 @@ def shipped_targets() -> list[Target]:
 def target_for_compute_capability(major: int, minor: int) -> Target:
     """The table of this NVIDIA chip, or else the newest one whose code the chip can run."""
     wanted = 10 * major + minor
-    numbers = [int(path.stem[3:]) for path in _shipped_paths() if path.stem.startswith("sm_")]
+    chips = (re.fullmatch(r"sm_(\d+)", path.stem) for path in _shipped_paths())
+    numbers = [int(chip[1]) for chip in chips if chip]
     for number in reversed([number for number in numbers if number <= wanted]):
         target = load_target(f"sm_{number}")
         # Code for a chip with a letter, such as sm_90a, runs on no other.

@@ -59,8 +59,9 @@ def read_table(data: bytes, path: Path) -> Table:
 
 
 def read_heading(data: bytes, path: Path) -> Heading:
-    nodes = document.read(data, str(path)).content
-    assert isinstance(nodes, dict)
+    """A shipped table has its heading before its first blank line, so only that is parsed."""
+    root = document.read(data.partition(b"\n\n")[0], str(path))
+    nodes = root.content if isinstance(root.content, dict) else {}
     values = {
         key: schema.TABLE.keys[key][0].read(nodes[key], key)
         for key in nodes.keys() & {"aliases", "backend", "llvm"}

@@ -156,17 +156,19 @@ def pipelined(m=200, n=104, k=328, width=128, stages=2, fault=None):
                 code.add(ptx.MbarrierArrive(freed, when=operand(leader & later)))
         code.add(ptx.WgmmaWait(results, 0))
         own, row = group * (128 * width) + staging, t % 128 // 32 * 16 + t % 16
+        if fault == "fence before the store":
+            code.add(ptx.FenceAsyncProxy())
         for j in range(width // 16):
             words = [code.new(u32) for _ in range(4)]
             for i, word in enumerate(words):
                 code.add(lanes.Pack(word.register, results[8 * j + 2 * i :][:2], rounded=bf16))
             place = own + row * 128 + (t % 32 // 16 + j % 4 * 2 ^ t % 8) * 16
             code.add(ptx.StoreMatrix(shared(place, j // 4 * 8192), operands(words)))
-        if fault not in ("no proxy fence", "fence after the barrier"):
+        if fault not in ("no proxy fence", "fence before the store", "late fence"):
             code.add(ptx.FenceAsyncProxy())
         if fault != "no barrier before the store":
             code.barrier(group + 1, 128)
-        if fault == "fence after the barrier":
+        if fault == "late fence":
             code.add(ptx.FenceAsyncProxy())
         with code.when(leader):
             for j in range(width // 64):

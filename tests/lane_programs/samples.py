@@ -4,11 +4,12 @@ from functools import partial
 
 import numpy as np
 
-from lane_programs import products
-from lane_programs.writing import Code, operand, operands, shared
+from lane_programs import products, rings
+from lane_programs.writing import DTYPE_OF, Code, operand, operands, shared
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.nvidia import instructions as ptx
 from tiledsl.ir import primitives as p
+from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import (
     DTYPES,
     bf16,
@@ -122,6 +123,31 @@ def packing(source, rounded=None):
     return code
 
 
+def _casting(x, result, count):
+    with np.errstate(all="ignore"):
+        expected = {"out": convert(x, result)}
+    code = Code({"x": x, "out": np.zeros(len(x), result.numpy)}, expected=expected)
+    code.threads, first = len(x) // count, code.thread * count
+    values = code.load(code.at("x", first), DTYPE_OF[x.dtype], count)
+    code.store(code.at("out", first), *(value.to(result) for value in values))
+    return code
+
+
+def widening(dtype, count):
+    """Every code of an 8-bit float."""
+    return _casting(np.arange(256, dtype=np.uint8).view(dtype.numpy), f32, count)
+
+
+def narrowing(dtype, count):
+    """Every value of an 8-bit float, what lies halfway to the next, and what is too large."""
+    exact = np.arange(256, dtype=np.uint8).view(dtype.numpy).astype(np.float32)
+    with np.errstate(all="ignore"):
+        halfway = (exact + np.roll(exact, 1)) / 2
+        x = np.concatenate([exact, halfway, halfway * np.float32(1 + 2**-20), exact * 1e6])
+    x[-2:] = np.inf, -np.inf
+    return _casting(x, dtype, count)
+
+
 COMBINE = {
     AtomicKind.ADD: np.add,
     AtomicKind.MAX: np.maximum,
@@ -205,6 +231,9 @@ _CALLS = [
     *((products.warp_product, d) for d in (f16, bf16, f32, f8e4m3, i8)),
     *((products.moved_matrices, n, a, b) for n in (1, 2, 4) for a, b in ((0, 0), (0, 1), (1, 0))),
     (products.loaded_fragments,),
+    (rings.multicast,),
+    (rings.copied_by_threads,),
+    *((fn, d, n) for fn in (widening, narrowing) for d in (f8e4m3, f8e5m2) for n in (1, 2, 4)),
     *((products.partial_copies, size) for size in (4, 8, 16)),
 ]
 

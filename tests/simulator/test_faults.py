@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from lane_programs import products
+from lane_programs import products, rings
 from lane_programs.writing import Code, operand, operands, shared
 
 from tiledsl.codegen.gpu import lanes
@@ -55,7 +55,7 @@ def test_a_fault_around_wgmma_is_reported(fault, kinds):
         ("slot freed early", "race"),
         ("slot never freed", "deadlock"),
         ("no proxy fence", "proxy fence"),
-        ("fence after the barrier", "proxy fence"),
+        ("fence before the store", "proxy fence"),
         ("no barrier before the store", "race"),
         ("staging reused", "race"),
         ("no wait for the store", "in flight"),
@@ -290,3 +290,17 @@ def test_a_race_names_the_instruction_and_the_thread_that_made_it():
     code.load(place, i32)
     code.barrier()
     assert_reported(code, "race", "by thread 0\n  in instruction 6, Load, run by thread 77\n")
+
+
+@pytest.mark.parametrize(
+    ("make", "fault", "kinds"),
+    [
+        (rings.multicast, "setup not published", "barrier"),
+        (rings.multicast, "only its own consumers", "race|barrier"),
+        (rings.multicast, "early exit", "in flight"),
+        (rings.copied_by_threads, "plain arrival", "race"),
+        (rings.copied_by_threads, "only the producer fences", "proxy fence"),
+    ],
+)
+def test_a_fault_in_a_ring_is_reported(make, fault, kinds):
+    assert_reported(make(fault), kinds)

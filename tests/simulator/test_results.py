@@ -55,3 +55,9 @@ def test_a_reversed_array_is_reached_below_its_address():
     code = Code({"x": np.arange(128, dtype=np.int32)[::-1], "out": np.zeros(128, np.int32)})
     code.store(code.at("out", code.thread), *code.load(code.at("x", code.thread * -1), i32))
     np.testing.assert_array_equal(code.simulate(), code.arrays["x"])
+
+
+def test_a_proxy_fence_may_follow_the_barrier_that_publishes_the_writes():
+    code = products.pipelined(fault="late fence")
+    code.simulate()
+    code.assert_expected()

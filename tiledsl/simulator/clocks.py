@@ -43,6 +43,9 @@ class Clocks:
         self._names = [f"several lanes of warp {number}" for number in range(threads // warp)]
         self._known = np.zeros((threads, self.first_warp + len(self._names)), np.int32)
         np.fill_diagonal(self._known, NEVER)
+        self._twins = np.arange(self._known.shape[1])
+        """For each agent, the one that stands for its writes once they are fenced."""
+        self._twins[:threads] += threads * fences
         self._common: dict[int, Knowledge] = {}
         self._unsettled: dict[Callable[[], None], None] = {}
 
@@ -54,12 +57,16 @@ class Clocks:
         while self._unsettled:
             self._unsettled.popitem()[0]()
 
-    def new_agent(self, name: str) -> int:
+    def new_agent(self, name: str, needs_fence: bool = False) -> int:
         agent = self.first_warp + len(self._names)
         self._names.append(name)
         if agent == self._known.shape[1]:
             self._known = np.pad(self._known, ((0, 0), (0, _SPARE_AGENTS)))
+            self._twins = np.append(self._twins, np.arange(agent, agent + _SPARE_AGENTS))
             self._common.clear()
+        if needs_fence:
+            twin = self.new_agent(name)
+            self._twins[agent] = twin
         return agent
 
     def name(self, agent: int) -> str:
@@ -81,6 +88,10 @@ class Clocks:
     def least(self, threads: Indices, agent: int) -> int:
         """The time of `agent` that all of `threads` know."""
         return int(self._known[_rows(threads), agent].min())
+
+    def most(self, threads: Indices, agents: Indices) -> Times:
+        """The time of each of `agents` that some of `threads` know."""
+        return np.asarray(self._known[_rows(threads)].max(axis=0)[agents])
 
     def release(self, threads: Indices) -> Times:
         """All that `threads` have done or know of."""
@@ -115,15 +126,18 @@ class Clocks:
         self._common.clear()
 
     def fence(self, threads: Indices) -> None:
-        """Shows what `threads` have written so far to the engines that need a fence."""
+        """Shows the writes that `threads` know of to the engines that need a fence."""
         self.settle()
-        self._known[threads, self.threads + threads] = self.now
+        rows, count = _rows(threads), self.threads
+        self._known[rows, count : 2 * count] = self._known[rows, :count]
+        self._known[threads, count + threads] = self.now
+        for agent in np.flatnonzero(self._twins != np.arange(len(self._twins)))[count:]:
+            self._known[rows, self._twins[agent]] = self._known[rows, agent]
         self.now += 1
         self._common.clear()
 
-    def fenced(self, agents: NDArray[np.int16]) -> NDArray[np.int16]:
-        """The agents that stand for the accesses of `agents` once they are fenced."""
-        return np.where(agents < self.threads, agents + self.threads, agents)
+    def fenced(self, agents: NDArray[np.int16]) -> Indices:
+        return self._twins.take(agents)
 
 
 def _rows(threads: Indices) -> slice | Indices:

@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from lane_programs import products, samples
+from lane_programs import products, rings, samples
 from lane_programs.samples import SAMPLES
 from lane_programs.writing import Code, operand
 from ptxas import assemble
@@ -13,7 +13,7 @@ from tiledsl.codegen.llvm.worker import compile_module
 from tiledsl.codegen.nvidia import instructions as ptx
 from tiledsl.codegen.nvidia.emit import to_llvm
 from tiledsl.ir import primitives as p
-from tiledsl.ir.dtypes import bf16, f16, f32, i8, i32, i64, u32
+from tiledsl.ir.dtypes import bf16, f8e4m3, f16, f32, i8, i32, i64, u32
 from tiledsl.ir.ops import AtomicKind
 
 
@@ -153,3 +153,12 @@ def test_a_masked_load_may_replace_its_own_address():
     code.store(code.at("out", 1), place)
     ((result, base),) = re.findall(r"ld\.global\.b64 \{(%\w+)\}, \[(%\w+)", compiled(code))
     assert result != base
+
+
+@pytest.mark.parametrize("make", [samples.widening, samples.narrowing])
+def test_eight_bit_floats_convert_in_pairs(make):
+    assert compiled(make(f8e4m3, 4)).count("e4m3x2") == 2
+
+
+def test_a_cluster_is_part_of_the_kernel():
+    assert ".reqnctapercluster 2, 1, 1" in compiled(rings.multicast())

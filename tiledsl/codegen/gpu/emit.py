@@ -25,7 +25,7 @@ from tiledsl.codegen.llvm.types import (
 )
 from tiledsl.errors import CompilerError
 from tiledsl.ir import primitives as p
-from tiledsl.ir.dtypes import DType, bf16, bool_, f16, f32
+from tiledsl.ir.dtypes import DType, bool_, f32
 from tiledsl.ir.ops import AtomicKind
 
 _COMBINE = {
@@ -80,6 +80,7 @@ def _immediate(dtype: DType, number: float, spelling: str) -> Value:
 class Emitter(ABC):
     """Prints one function. A variable becomes a phi wherever control flow joins."""
 
+    packing = Packer
     narrowest_swap: Int
     """The least that the chip can compare and swap."""
 
@@ -87,7 +88,7 @@ class Emitter(ABC):
         self, f: Function, function: lanes.Function, words: Sequence[Value], contract: bool
     ) -> None:
         self.f, self._function, self._words, self._contract = f, function, words, contract
-        self._packer = Packer(f)
+        self._packer = self.packing(f)
         self._values: dict[Register, Value] = {}
 
     @abstractmethod
@@ -149,10 +150,10 @@ class Emitter(ABC):
     def compute(
         self, primitive: p.Primitive, operands: Sequence[Value], source: DType, result: DType
     ) -> Value:
-        if primitive is p.CAST and source is f32 and result in (f16, bf16):
+        if primitive is p.CAST and source is f32 and result in self._packer.narrow_floats:
             return self._packer.narrow(operands[0], result)
-        if primitive is p.CAST and source is bf16 and result is f32:
-            return self._packer.widen_bfloat(operands[0])
+        if primitive is p.CAST and source in self._packer.narrow_floats and result is f32:
+            return self._packer.widen(operands[0], source)
         return emit_primitive(self.f, primitive, operands, source, result, contract=self._contract)
 
     def _body(self, body: lanes.Body) -> None:

@@ -25,8 +25,13 @@ _NARROW: dict[DType, Float] = {f16: HALF, bf16: BFLOAT}
 class Packer:
     """Remembers where elements came from, so that packing them again costs little or nothing."""
 
+    narrow_floats: tuple[DType, ...] = (f16, bf16)
+    """Those that it converts to and from `f32`."""
+
     def __init__(self, f: Function) -> None:
         self._f = f
+        self._origins: dict[Value, tuple[Value, int]] = {}
+        """The word that each element was unpacked from, and its place there."""
         self._words: dict[tuple[Value, ...], Value] = {}
         self._unrounded: dict[Value, tuple[Value, DType]] = {}
 
@@ -54,6 +59,7 @@ class Packer:
             shifted = (f.binary("lshr", word, 8 * dtype.itemsize * i) for i in range(count))
             parts = [self.from_bits(bits, dtype) for bits in shifted]
         if dtype is not bool_:
+            self._origins.update((part, (word, place)) for place, part in enumerate(parts))
             self._words[tuple(parts)] = word
         return parts
 
@@ -63,15 +69,22 @@ class Packer:
             return self.to_bits(parts[0], dtype)
         if tuple(parts) in self._words:
             return self._words[tuple(parts)]
-        low, high = self._unrounded.get(parts[0]), self._unrounded.get(parts[1])
-        if low and high and low[1] is high[1]:
-            return self.narrow_pair(low[0], high[0], low[1])
+        sources = [self._unrounded.get(part) for part in parts]
+        unrounded = [source[0] for source in sources if source and source[1] is dtype]
+        if len(unrounded) == len(parts):
+            pairs = zip(unrounded[::2], unrounded[1::2], strict=True)
+            parts = [self.narrow_pair(low, high, dtype) for low, high in pairs]
+            size = Int(8 * dtype.itemsize * len(unrounded))
+            return parts[0] if len(parts) == 1 else f.cast("bitcast", f.join(parts), size)
         joined = f.join([self.to_bits(part, dtype) for part in parts])
         return f.cast("bitcast", joined, Int(8 * dtype.itemsize * len(parts)))
 
     def narrow(self, value: Value, dtype: DType) -> Value:
-        """Rounds an `f32` to `f16` or `bf16`."""
-        bits = self._f.cast("bitcast", self._f.cast("fptrunc", value, _NARROW[dtype]), I16)
+        """Rounds an `f32` to one of `narrow_floats`."""
+        if dtype in _NARROW:
+            bits = self._f.cast("bitcast", self._f.cast("fptrunc", value, _NARROW[dtype]), I16)
+        else:
+            bits = self.from_bits(self.narrow_pair(value, value, dtype), dtype)
         self._unrounded[bits] = value, dtype
         return bits
 
@@ -81,6 +94,10 @@ class Packer:
         pair = f.cast("fptrunc", f.join([low, high]), Vector(_NARROW[dtype], 2))
         return f.cast("bitcast", pair, I32)
 
-    def widen_bfloat(self, bits: Value) -> Value:
-        """LLVM merges this shift with the one that unpacked `bits`, if any."""
-        return self._f.cast("bitcast", self._f.binary("shl", self._f.resize(bits, I32), 16), FLOAT)
+    def widen(self, bits: Value, dtype: DType) -> Value:
+        """The `f32` that one of `narrow_floats` stands for."""
+        f = self._f
+        if dtype is f16:
+            return f.cast("fpext", f.cast("bitcast", bits, HALF), FLOAT)
+        # LLVM merges this shift with the one that unpacked `bits`, if any.
+        return f.cast("bitcast", f.binary("shl", f.resize(bits, I32), 16), FLOAT)

@@ -5,10 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from tiledsl import numerics
 from tiledsl.capability import Family, Target
+from tiledsl.capability.named import FP8
 from tiledsl.codegen.backend import Captures, Code, Plan, Problem, outermost_grids
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.coarse import Approximations
@@ -26,7 +27,7 @@ from tiledsl.codegen.nvidia.emit import to_llvm
 from tiledsl.codegen.nvidia.tma import CopyEngine
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.builder import Builder
-from tiledsl.ir.dtypes import bf16, f16, f32
+from tiledsl.ir.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32
 from tiledsl.ir.types import Value
 from tiledsl.schedule.pins import resource_error
 
@@ -82,7 +83,9 @@ def _lower_grid(plan: Plan, number: int, target: Target) -> lanes.Function:
     assert isinstance(plan.choices, Choices)
     kernel, facts, blocks = plan.kernel, plan.choices.facts, plan.choices.schedule.blocks
     grid, schedule = outermost_grids(kernel.body)[number], plan.choices.schedule.grids[number]
-    captures, chip = Captures.of(grid, kernel), Chip(_native, _APPROXIMATIONS, CopyEngine(facts))
+    captures = Captures.of(grid, kernel)
+    converted = (f16, bf16, f8e4m3, f8e5m2) if target.has(FP8) else (f16, bf16)
+    chip = Chip(partial(_native, converted), _APPROXIMATIONS, CopyEngine(facts))
     name = f"{re.sub('[^0-9A-Za-z_]', '_', kernel.name)}_{number}"
     while True:
         prepared = prepare(grid, captures.values, blocks, schedule, facts, chip)
@@ -103,9 +106,10 @@ def _lower_grid(plan: Plan, number: int, target: Target) -> lanes.Function:
         schedule = leaner
 
 
-def _native(b: Builder, op: ops.Map) -> Value | None:
+def _native(converted: tuple[DType, ...], b: Builder, op: ops.Map) -> Value | None:
+    """`converted` are the narrow floats that one instruction casts to and from `f32`."""
     source, dtype = op.operands[0].dtype, op.result.dtype
-    if op.primitive is primitives.CAST and {source, dtype} in ({f32, f16}, {f32, bf16}):
+    if op.primitive is primitives.CAST and {source, dtype} in [{f32, each} for each in converted]:
         return b.cast(op.operands[0], dtype)
     if op.primitive in _NATIVE and dtype is f32:
         return b.map(_NATIVE[op.primitive], *op.operands)

@@ -20,9 +20,8 @@ EX2 = Primitive("ex2.approx", 1, FLOATS, np.exp2)
 EX2_FTZ = Primitive("ex2.approx.ftz", 1, FLOATS, lambda x: _flushed(np.exp2(x)))
 RCP_FTZ = Primitive("rcp.approx.ftz", 1, FLOATS, lambda x: _flushed(1 / _flushed(x)))
 RSQRT = Primitive("rsqrt.approx", 1, FLOATS, lambda x: 1 / np.sqrt(x))
-RCP_FTZ = Primitive("rcp.approx.ftz", 1, FLOATS, lambda x: np.where(abs(x) > 2.0**126, 0, 1 / x))
 DIV_FULL = Primitive("div.full", 2, FLOATS, np.divide)
-APPROXIMATE = (EX2, EX2_FTZ, RCP_FTZ, RSQRT, RCP_FTZ, DIV_FULL)
+APPROXIMATE = (EX2, EX2_FTZ, RCP_FTZ, RSQRT, DIV_FULL)
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,6 +37,8 @@ class MbarrierArrive(Instruction):
     barrier: Address
     expect_bytes: int = 0
     when: Operand | None = None
+    block: Operand | None = None
+    """The rank in the cluster of the block whose barrier it is, if that may be another."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,7 +51,15 @@ class MbarrierWait(Instruction):
 
 @dataclass(frozen=True, eq=False)
 class FenceAsyncProxy(Instruction):
-    """Orders this thread's ordinary shared accesses before later ones by TMA or `wgmma`."""
+    """Orders the ordinary shared writes that precede it before later uses by TMA or `wgmma`.
+
+    They are this thread's own, and those of others that a barrier has put before it.
+    """
+
+
+@dataclass(frozen=True, eq=False)
+class ClusterBarrier(Instruction):
+    """Waits for every thread of every block of the cluster, and orders their accesses."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,6 +70,8 @@ class TmaLoad(Instruction):
     tensor_map: int
     corner: tuple[Operand, ...]
     barrier: Address
+    multicast: int = 0
+    """If not 0, a bit for the rank of each block that gets the box and the signal."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +111,16 @@ class CopyAsync(Instruction):
 @dataclass(frozen=True, eq=False)
 class CopyAsyncCommit(Instruction):
     """Closes this thread's group of `cp.async` copies."""
+
+
+@dataclass(frozen=True, eq=False)
+class CopyAsyncArrive(Instruction):
+    """One arrival for each thread, made once all its earlier `cp.async` copies have landed.
+
+    It orders no other access, and the copies count as ordinary writes for `FenceAsyncProxy`.
+    """
+
+    barrier: Address
 
 
 @dataclass(frozen=True, eq=False)

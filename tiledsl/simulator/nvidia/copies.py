@@ -11,6 +11,7 @@ from tiledsl.codegen.nvidia import instructions as ptx
 from tiledsl.simulator.block import Block, Group
 from tiledsl.simulator.clocks import NEVER, Indices
 from tiledsl.simulator.faults import SimulationError, require
+from tiledsl.simulator.nvidia import mbarriers
 from tiledsl.simulator.program import File, Mask, Program, Step, decode
 
 
@@ -34,7 +35,7 @@ class _Queues:
     def __init__(self, block: Block) -> None:
         self._block = block
         self._agent = block.clocks.new_agent("a cp.async that its thread has not waited for")
-        self.committed = np.zeros(block.threads, np.intp)
+        self.committed = np.zeros(block.clocks.threads, np.intp)
         self._flying: list[_Copies] = []
 
     def start(self, copies: _Copies) -> None:
@@ -46,19 +47,30 @@ class _Queues:
         self._flying.append(copies)
 
     def wait(self, threads: Indices, pending: int) -> None:
-        limits = np.zeros_like(self.committed)
-        limits[threads] = self.committed[threads] - pending
-        flying = []
-        for copies in self._flying:
-            due = copies.groups < limits[copies.threads]
-            count = np.count_nonzero(due)
-            if count:
-                self._land(copies.only(due))
-            if count < len(due):
-                flying.append(copies.only(~due) if count else copies)
-        self._flying = flying
+        for copies in self._due(threads, self.committed[threads] - pending):
+            self._land(copies, copies.threads, self._block.clocks.now)
 
-    def _land(self, copies: _Copies) -> None:
+    def arrive(self, threads: Indices, address: int) -> None:
+        agent, time = self._block.unit(mbarriers.Mbarriers).at(address).arrive_after_copies(threads)
+        for copies in self._due(threads, self.committed[threads] + 1):
+            self._land(copies, agent, time)
+
+    def _due(self, threads: Indices, groups: Indices) -> list[_Copies]:
+        """Takes the copies that `threads` made before each one's group of this number."""
+        limits = np.zeros_like(self.committed)
+        limits[threads] = groups
+        due, flying = [], []
+        for copies in self._flying:
+            chosen = copies.groups < limits[copies.threads]
+            count = np.count_nonzero(chosen)
+            if count:
+                due.append(copies.only(chosen))
+            if count < len(chosen):
+                flying.append(copies.only(~chosen) if count else copies)
+        self._flying = flying
+        return due
+
+    def _land(self, copies: _Copies, agents: Indices | int, time: int) -> None:
         block, size = self._block, copies.size
         if (copies.sources % size)[copies.valid > 0].any():
             raise SimulationError("address", f"the source of a cp.async is not aligned to {size}")
@@ -68,13 +80,13 @@ class _Queues:
             addresses = (copies.sources[:, None] + np.arange(size))[wanted]
             buffer, places = block.grid.memory.find(addresses, 1)
             data[wanted] = buffer.bytes[places]
-        block.shared.shadow.stamp(copies.rows, size, copies.threads, block.clocks.now)
+        block.shared.shadow.stamp(copies.rows, size, agents, time)
         block.shared.put(copies.rows, data)
 
     def finish(self) -> None:
         """A block may end with these in flight, but their sources are read all the same."""
         for copies in self._flying:
-            self._land(copies)
+            self._land(copies, self._agent, NEVER)
 
 
 @decode.register
@@ -105,5 +117,16 @@ def _commit(op: ptx.CopyAsyncCommit, program: Program) -> Step:
 def _wait(op: ptx.CopyAsyncWait, program: Program) -> Step:
     def step(file: File, group: Group) -> None:
         group.block.unit(_Queues).wait(group.threads[group.active()], op.pending)
+
+    return step
+
+
+@decode.register
+def _arrive(op: ptx.CopyAsyncArrive, program: Program) -> Step:
+    barrier = program.address(op.barrier, Space.SHARED, mbarriers.SIZE)
+
+    def step(file: File, group: Group) -> None:
+        for address, threads in group.split(barrier(file)):
+            group.block.unit(_Queues).arrive(threads, address)
 
     return step

@@ -1,0 +1,74 @@
+"""Rings that are filled by a whole cluster, or by `cp.async`. Each can be given one `fault`."""
+
+import numpy as np
+
+from lane_programs import products
+from lane_programs.writing import Code, operand, operands, shared
+from tiledsl.codegen.gpu import lanes
+from tiledsl.codegen.gpu.launch import TensorMap
+from tiledsl.codegen.nvidia import instructions as ptx
+from tiledsl.ir.dtypes import bf16, f32, i32
+
+
+def multicast(fault=None):
+    """Each block of a pair fetches half of every row for both, and both add up the rows."""
+    x = np.arange(5 * 128, dtype=np.int32).reshape(5, 128)
+    code = Code({"x": x, "out": np.zeros((4, 128), np.int32)}, threads=160, blocks=4, cluster=2)
+    code.tensor_maps = (TensorMap("x", (1, 0), (64, 1), 0),)
+    code.expected = {"out": np.tile(x.sum(axis=0), (4, 1))}
+    t, block = code.thread, code.special(lanes.Special.BLOCK)
+    rank, full, empty, alone = block % 2, 1024, 1040, fault == "only its own consumers"
+    with code.when(t < 2):
+        code.add(ptx.MbarrierInit(shared(t * 8, full), 1))
+        code.add(ptx.MbarrierInit(shared(t * 8, empty), 4 if alone else 8))
+    if fault == "setup not published":
+        code.barrier()
+    else:
+        code.add(ptx.ClusterBarrier())
+    # The producer waits two more times, for the last arrivals from the other block.
+    with code.when(t.equals(128)), code.loop(5 if fault == "early exit" else 7) as i:
+        code.add(ptx.MbarrierWait(shared(i % 2 * 8, empty), operand(i // 2 & 1 ^ 1)))
+        with code.when(i < 5):
+            signal, half = shared(i % 2 * 8, full), shared(i % 2 * 512 + rank * 256)
+            code.add(ptx.MbarrierArrive(signal, 512))
+            code.add(ptx.TmaLoad(half, 0, operands((rank * 64, i)), signal, multicast=0b11))
+    with code.when(t < 128):
+        total, lane = code.variable(i32, 0), t % 32
+        with code.loop(5) as i:
+            code.add(ptx.MbarrierWait(shared(i % 2 * 8, full), operand(i // 2 & 1)))
+            total.set(total + code.load(shared(i % 2 * 512 + t * 4), i32)[0])
+            code.add(lanes.WarpBarrier())
+            signals = operand(lane.equals(rank) if alone else lane < 2)
+            code.add(ptx.MbarrierArrive(shared(i % 2 * 8, empty), 0, signals, operand(lane % 2)))
+        code.store(code.at("out", block * 128 + t), total)
+    return code
+
+
+def copied_by_threads(fault=None):
+    """One warpgroup brings a square by `cp.async`, and another multiplies it by its transpose."""
+    x = products.small((64, 16), bf16, 14)
+    code = Code({"x": x, "out": np.zeros((64, 64), np.float32)}, threads=256)
+    code.expected = {"out": products.product(x, x.T)}
+    t, full = code.thread, shared(2048)
+    with code.when(t.equals(0)):
+        code.add(ptx.MbarrierInit(full, 128))
+    code.barrier()
+    with code.when(t < 128):
+        code.add(ptx.CopyAsync(shared((t ^ t // 8 & 1) * 16), code.at("x", t * 8), 16, operand(16)))
+        code.add((ptx.MbarrierArrive if fault == "plain arrival" else ptx.CopyAsyncArrive)(full))
+        code.add(ptx.FenceAsyncProxy())
+    with code.otherwise():
+        code.add(ptx.MbarrierWait(full, operand(0)))
+        if fault != "only the producer fences":
+            code.add(ptx.FenceAsyncProxy())
+        sums, square = (
+            [code.variable(f32, 0.0) for _ in range(32)],
+            ptx.SharedMatrix(shared(0), 16, 256, 32),
+        )
+        results = operands(sums)
+        code.add(
+            ptx.WgmmaFence(results), ptx.Wgmma(results, square, square, bf16, bf16, products.TRUE)
+        )
+        code.add(ptx.WgmmaCommit(), ptx.WgmmaWait(results, 0))
+        products.store_sums(code, sums, 0, 64)
+    return code

@@ -147,6 +147,8 @@ class Examples:
                 self._choose_early(choices, parameter)
         for variable in signature.type_variables:
             choices.choose(variable.name, variable.choices)
+            if (dtype := choices.values[variable.name]) not in variable.choices:
+                raise ArgumentError(f"{variable.name} is one of {variable.choices}, not {dtype!r}")
         values, constants = choices.values, signature.constants
         optional = (
             p.name

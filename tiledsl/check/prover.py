@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from tiledsl.check.bounds import bounds_finding, needed_guards, unmet_requirements
 from tiledsl.check.coverage import coverage
 from tiledsl.check.determinism import is_deterministic, unordered_effects, without_doubts
 from tiledsl.check.judge import Judge
-from tiledsl.check.model.reading import read
+from tiledsl.check.model.reading import Model, read
 from tiledsl.check.proofs import Proofs, Waiver
 from tiledsl.check.races import races
 from tiledsl.check.solver import Solver
@@ -18,13 +18,33 @@ from tiledsl.ir import ops
 from tiledsl.ir.types import Role
 
 
-def prove(kernel: ops.Kernel, solver: Solver | None = None) -> Proofs:
-    """Checks a kernel for all sizes, scalars, block sizes and array contents.
+def prove(kernel: ops.Kernel) -> Proofs:
+    """Checks a kernel for all sizes, scalars, block sizes and array contents."""
+    return _prove(read(kernel, Solver()))
 
-    Variants of one kernel pose mostly the same questions, so they gain by sharing a `solver`.
-    """
-    judge = Judge(read(kernel, solver or Solver()))
-    sites = judge.model.sites
+
+class Prover:
+    """Proves the variants of one kernel, most of which pose the very same questions."""
+
+    def __init__(self) -> None:
+        self.solver = Solver()
+        self._accepted: dict[Hashable, Proofs] = {}
+
+    def prove(self, kernel: ops.Kernel) -> Proofs:
+        model = read(kernel, self.solver)
+        # What is deterministic, and what an error says, do depend on the dtypes.
+        if is_deterministic(kernel):
+            return _prove(model)
+        outline = model.outline()
+        proofs = self._accepted.get(outline) or _prove(model)
+        if proofs.ok:
+            self._accepted[outline] = proofs
+        return proofs
+
+
+def _prove(model: Model) -> Proofs:
+    judge, kernel = Judge(model), model.kernel
+    sites = model.sites
     found = list(unmet_requirements(judge))
 
     guards = tuple(needed_guards(judge, site) for site in sites)

@@ -10,9 +10,8 @@ from typing import Any, cast
 from tiledsl import capability, frontend
 from tiledsl.capability import Target
 from tiledsl.check.proofs import Proofs, Waiver
-from tiledsl.check.prover import distinct, prove
+from tiledsl.check.prover import Prover, distinct
 from tiledsl.check.samples import fixed_elements, sample_problem
-from tiledsl.check.solver import Solver
 from tiledsl.codegen.backend import Backend, Problem
 from tiledsl.errors import Diagnostic, KernelError, TargetError
 from tiledsl.frontend import Binding, Definition
@@ -104,7 +103,7 @@ class Checker:
 
     def __init__(self, definition: Definition, pins: Mapping[str, int]) -> None:
         self._definition, self._pins = definition, pins
-        self._solver = Solver()
+        self._prover = Prover()
         self._portable: dict[Binding, _Variant | KernelError] = {}
         self._by_text: dict[str, _Variant] = {}
         self._problems: dict[ops.Kernel, tuple[ops.Kernel, Problem]] = {}
@@ -182,7 +181,7 @@ class Checker:
         else:
             text = to_text(kernel) + repr([op.at for op in walk(kernel.body)])
             if text not in self._by_text:
-                self._by_text[text] = _Variant(kernel, prove(kernel, self._solver))
+                self._by_text[text] = _Variant(kernel, self._prover.prove(kernel))
             variant = self._by_text[text]
         if not spy.consulted:
             self._portable[binding] = variant
@@ -197,7 +196,7 @@ class Checker:
             return ()
         try:
             if kernel not in self._problems:
-                problem = sample_problem(kernel, 1, {}, self._pins, self._solver)
+                problem = sample_problem(kernel, 1, {}, self._pins, self._prover.solver)
                 self._problems[kernel] = variant.proofs.apply(kernel), problem
             proved, problem = self._problems[kernel]
             backend.plan(proved, target, problem, self._pins)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from tiledsl.check.model.logic import conjuncts
@@ -90,6 +91,15 @@ class Site:
     @property
     def writes(self) -> bool:
         return not isinstance(self.op, ops.Load)
+
+    def outline(self) -> Hashable:
+        """All that the obligations see of it. Its loops are told by their counters."""
+        access, array = self.op.access, self.array
+        return (
+            (type(self.op), self.op.at, array.name, array.memory, array.role, array.refinement),
+            (access.guarded, access.may_leave, access.unchecked),
+            (self.place.facts, self.place.counters, self.index, self.extents),
+        )
 
     def variables(self, depth: int = 0) -> tuple[Sym, ...]:
         """What tells this element from the others inside the first `depth` levels."""

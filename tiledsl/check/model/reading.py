@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from tiledsl.check.model.elements import WORD, Elements, range_of
@@ -45,6 +45,18 @@ class Model:
     """The shape of each argument."""
     sites: list[Site] = field(default_factory=list)
     demands: list[tuple[ops.Require, Place, Condition]] = field(default_factory=list)
+
+    def outline(self) -> Hashable:
+        """Equal for variants of one kernel that differ only in the values that they store."""
+        demands = tuple((place.facts, condition) for _, place, condition in self.demands)
+        sites = tuple(site.outline() for site in self.sites)
+        return (
+            self.vocabulary.outline(),
+            self.root.facts,
+            tuple(self.extents.items()),
+            demands,
+            sites,
+        )
 
     def excludes(self, facts: Iterable[Condition]) -> bool:
         """Whether it is quickly proved, without refinements, that these cannot all hold."""

@@ -65,6 +65,7 @@ class Vocabulary:
         self._intervals: dict[Atom, Interval] = {}
         self._definitions: dict[Sym, tuple[Condition, tuple[Sym, ...]]] = {}
         self._certainties: dict[Sym, Condition] = {}
+        self._mentions: dict[int, tuple[Expr | Condition, tuple[Sym, ...]]] = {}
         self._twins: dict[Sym, Sym] = {}
 
     def variable(self, range: Interval) -> Sym:
@@ -128,7 +129,8 @@ class Vocabulary:
     def reach(self, terms: Iterable[Expr | Condition]) -> list[Sym]:
         """The symbols in `terms` and in their definitions, each after those that it rests on."""
         found: dict[Sym, None] = {}
-        pending = [(symbol, False) for term in terms for symbol in symbols(term)][::-1]
+        mentioned = dict.fromkeys(symbol for term in terms for symbol in self._symbols_in(term))
+        pending = [(symbol, False) for symbol in reversed(mentioned)]
         while pending:
             symbol, ready = pending.pop()
             if symbol in found:
@@ -142,6 +144,17 @@ class Vocabulary:
     def unknowns(self, terms: Iterable[Expr | Condition]) -> dict[Sym, Unknown]:
         meanings = ((symbol, self.meanings.get(symbol)) for symbol in self.reach(terms))
         return {symbol: meaning for symbol, meaning in meanings if isinstance(meaning, Unknown)}
+
+    def outline(self) -> Hashable:
+        """Equal for vocabularies that differ only in what their unknown functions are called."""
+        numbers: dict[Hashable, int] = {}
+
+        def anonymous(meaning: Meaning) -> Meaning:
+            if not isinstance(meaning, Unknown) or isinstance(meaning.source, Array):
+                return meaning
+            return replace(meaning, source=numbers.setdefault(meaning.source, len(numbers)))
+
+        return tuple((symbol, anonymous(meaning)) for symbol, meaning in self.meanings.items())
 
     def wraps(self, terms: Iterable[Expr | Condition]) -> bool:
         """Whether intervals leave it open that something in `terms` wraps."""
@@ -194,6 +207,12 @@ class Vocabulary:
                 case meaning:
                     values[symbol] = 0 if meaning else given[symbol]
         return values
+
+    def _symbols_in(self, term: Expr | Condition) -> tuple[Sym, ...]:
+        """Remembered by identity, since hashing a term costs as much as reading it."""
+        if id(term) not in self._mentions:
+            self._mentions[id(term)] = term, tuple(dict.fromkeys(symbols(term)))
+        return self._mentions[id(term)][1]
 
     def _definition(self, symbol: Sym) -> tuple[Condition, tuple[Sym, ...]]:
         """What a symbol's meaning says of it, and the symbols that this rests on."""

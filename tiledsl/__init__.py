@@ -12,8 +12,8 @@ from tiledsl.capability import (
     TENSOR_CORES, TMA, WGMMA, WMMA,
 )  # fmt: skip
 from tiledsl.errors import (
-    ArgumentError, CompilerError, DeviceError, ExecutionError, KernelError, TargetError,
-    TileError,
+    ArgumentError, CompilerError, DeviceError, ExecutionError, KernelError, KernelWarning,
+    TargetError, TileError,
 )  # fmt: skip
 from tiledsl.frontend.source import from_source
 from tiledsl.language.atomics import (
@@ -57,7 +57,7 @@ __all__ = [
     "AMX", "ASYNC_COPY", "DETERMINISTIC", "FP4", "FP8", "FP8_FNUZ", "MFMA", "MMA", "REPRODUCIBLE",
     "SPARSE_2_4", "TENSOR_CORES", "TMA", "WGMMA", "WMMA",
     "ArgumentError", "CompilerError", "DeviceError", "ExecutionError", "KernelError",
-    "TargetError", "TileError",
+    "KernelWarning", "TargetError", "TileError",
     "Const", "In", "InOut", "Out", "Quantized", "Sorted", "Sparse24", "Unique",
     "bf16", "bool_", "f4e2m1", "f8e4m3", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz", "f8e8m0", "f16",
     "f32", "f64", "i4", "i8", "i16", "i32", "i64", "nf4", "u4", "u8", "u16", "u32", "u64",

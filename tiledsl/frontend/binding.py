@@ -30,8 +30,8 @@ class Binding:
     of `indirect_dtypes[name]` if that is given and else of the scalar's own dtype."""
     indirect_dtypes: Mapping[str, DType] = field(default_factory=dict)
     groups: Mapping[str, int] = field(default_factory=dict)
-    """For a `*X` whose axes do not collapse into one, how many they collapse into. Arrays then
-    have the `group_dims` in place of `X`, and all of these are among the IR's `dims`."""
+    """For a `*X` whose axes do not collapse into one, how many they collapse into. The IR has
+    `X` as one axis all the same; the runtime splits it into its `group_dims` after the proofs."""
 
     def dtype(self, declared: DType | TypeVariable) -> DType:
         return self.dtypes[declared.name] if isinstance(declared, TypeVariable) else declared
@@ -54,7 +54,7 @@ class Binding:
         return hash(self._key)
 
 
-def constant_key(value: object) -> Hashable:
+def constant_key(value: object) -> tuple[object, object]:
     """Equal for two constants only if a kernel cannot tell them apart."""
     match value:
         case float():

@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 from types import FunctionType, MethodType
 from typing import Any
 
+from tiledsl.errors import Diagnostic
 from tiledsl.frontend.frames import FLAGS, RESULT, RETURNED, Frame, available, enclosing
 from tiledsl.frontend.merging import leaves
-from tiledsl.frontend.python import TRACED, in_library, is_dynamic, natively, settled, traced_print
+from tiledsl.frontend.python import TRACED, in_library, is_dynamic, natively, traced_print
 from tiledsl.frontend.reading import parsed_condition
 from tiledsl.frontend.source import Source, assigned_names
-from tiledsl.frontend.statements import Executor
+from tiledsl.frontend.statements import Abandoned, Executor
 from tiledsl.frontend.unsupported import cannot_call
 from tiledsl.ir import ops
 from tiledsl.ir.dtypes import DType
@@ -48,7 +49,8 @@ class Inlinable:
         found, name = trace(), self.source.name
         if found.at and sum(1 for _ in found.at.chain()) > DEPTH_LIMIT:
             message = f"calls of `{name}` nest more than {DEPTH_LIMIT} deep"
-            raise Refusal("syntax", message, "helpers are inlined, so write a loop instead")
+            advice = "helpers are inlined, so write a loop instead"
+            raise Abandoned([Diagnostic("syntax", message, found.at, help=advice)])
         try:
             given = self.signature.bind(*args, **kwargs)
         except TypeError as error:
@@ -126,7 +128,9 @@ class Inliner(Executor):
     def close(self, node: ast.Lambda | ast.FunctionDef) -> object:
         """A function that is defined in a kernel, and sees its variables."""
         arguments, kind = node.args, inspect.Parameter
-        positional = [(a, kind.POSITIONAL_ONLY) for a in arguments.posonlyargs]
+        positional: list[tuple[ast.arg, Any]] = [
+            (a, kind.POSITIONAL_ONLY) for a in arguments.posonlyargs
+        ]
         positional += [(a, kind.POSITIONAL_OR_KEYWORD) for a in arguments.args]
         defaults = [None] * (len(positional) - len(arguments.defaults)) + [*arguments.defaults]
         rows = [
@@ -149,19 +153,18 @@ class Inliner(Executor):
     def inherit(self, helper: Decorated) -> None:
         """Takes on what a helper's decorator states."""
         self.state_requirements(helper)
+        known_at_call = {*self.trace.dims, *self.trace.integers}
         for entry in helper.where:
-            flag, message = self.condition(helper, entry), f"`{helper.name}` needs {stated(entry)}"
-            condition = as_condition(flag)
-            if condition is None:
-                self.trace.add(ops.Assert(flag.value, message))
-            elif condition.variables and condition.variables <= {
-                *self.trace.dims,
-                *self.trace.integers,
-            }:
-                self.trace.findings.where.append(condition)
-                self.trace.assume(condition)
-            else:
-                require(condition, "shape", message)
+            message = f"`{helper.name}` needs {stated(entry)}"
+            for flag in self.flags(helper, entry):
+                condition = as_condition(flag)
+                if condition is None:
+                    self.trace.add(ops.Assert(flag.value, message))
+                elif condition.variables and condition.variables <= known_at_call:
+                    self.trace.findings.where.append(condition)
+                    self.trace.assume(condition)
+                else:
+                    require(condition, "shape", message)
 
     def state_requirements(self, function: Decorated) -> None:
         found = self.trace
@@ -172,10 +175,10 @@ class Inliner(Executor):
             if text not in found.granted:
                 found.findings.requires.setdefault(text, at)
 
-    def condition(self, function: Decorated, entry: object) -> Tile:
-        """One entry of `where`. A string sees the parameters, and the dims by their names."""
+    def flags(self, function: Decorated, entry: object) -> list[Tile]:
+        """The parts of one entry of `where`. A string sees the parameters, and the dims by name."""
         if not isinstance(entry, str):
-            return as_tile(settled(entry))
+            return [as_tile(entry)]
         fixed = {dim.name: size for dim, size in self.trace.fixed.items()}
         dims = {dim.name: Tile.scalar(dim) for dim in self.trace.dims}
         frame = replace(
@@ -184,4 +187,7 @@ class Inliner(Executor):
             outer=enclosing(function.fn, {**function.namespace, **dims, **fixed}),
             stand_in=self.frame.position(self.frame.source.node),
         )
-        return as_tile(Inliner(self.trace, frame).test(parsed_condition(entry)))
+        tree = parsed_condition(entry)
+        joined = isinstance(tree, ast.BoolOp) and isinstance(tree.op, ast.And)
+        parts = tree.values if isinstance(tree, ast.BoolOp) and joined else [tree]
+        return [as_tile(Inliner(self.trace, frame).test(part)) for part in parts]

@@ -17,7 +17,9 @@ from tiledsl.frontend.frames import (
 )
 from tiledsl.frontend.merging import Slot, leaves, mapped, merged
 from tiledsl.ir import ops
+from tiledsl.ir.conditions import Condition
 from tiledsl.ir.dtypes import bool_
+from tiledsl.ir.expr import Expr
 from tiledsl.ir.primitives import SELECT
 from tiledsl.ir.pruning import prune
 from tiledsl.ir.traversal import walk
@@ -36,17 +38,17 @@ _MISSING = object()
 
 @dataclass
 class _Arm:
-    ops: list[ops.Op]
+    body: list[ops.Op]
     variables: dict[str, object]
     yields: list[Value]
 
     def give(self, slot: Slot, leaf: object) -> None:
-        with trace().scope(into=self.ops):
+        with trace().scope(into=self.body):
             self.yields.append(slot.given(leaf))
 
     @property
     def region(self) -> ops.Region:
-        return ops.Region(tuple(self.ops), (), tuple(self.yields))
+        return ops.Region(tuple(self.body), (), tuple(self.yields))
 
 
 def branch(frame: Frame, condition: bool | Tile, then: Action, otherwise: Action) -> None:
@@ -77,11 +79,11 @@ def branch(frame: Frame, condition: bool | Tile, then: Action, otherwise: Action
     frame.variables = {}
     for name in arms[0].variables | arms[1].variables:
         values = _values_after(name, *arms)
-        model = _merged(frame, name, *values, ("on one path", "on another"))
+        model = _merged(frame, name, values[0], values[1], ("on one path", "on another"))
         if values[0] is not values[1] and not isinstance(model, Unavailable):
             model = mapped(lambda *row, name=name: result(name, *row), model, *values)
         frame.variables[name] = model
-    if arms[0].ops or arms[1].ops or made:
+    if arms[0].body or arms[1].body or made:
         trace().add(ops.If(tuple(made), condition.value, arms[0].region, arms[1].region))
 
 
@@ -122,7 +124,11 @@ def _merged(
 
 def _is_known_outside(leaf: object) -> bool:
     data = as_tile(leaf, quantized=True).data
-    return isinstance(data, int | float) or (not isinstance(data, Value) and trace().in_scope(data))
+    return (
+        trace().in_scope(data)
+        if isinstance(data, Expr | Condition)
+        else isinstance(data, int | float)
+    )
 
 
 def _selected(condition: Tile, slot: Slot, then: object, otherwise: object) -> Tile:

@@ -61,7 +61,8 @@ class Definition(Decorated):
 
     def _binding(self, chosen: Mapping[str, Any]) -> Binding:
         signature = self.signature
-        optionals = (p.name for p in (*signature.arrays, *signature.scalars) if p.optional)
+        given = (p for p in signature.parameters if not isinstance(p, ConstantParameter))
+        optionals = (p.name for p in given if p.optional)
         return Binding(
             constants={p.name: chosen[p.name] for p in signature.constants if p.fixes is None},
             dtypes={variable.name: chosen[variable.name] for variable in signature.type_variables},

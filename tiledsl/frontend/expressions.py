@@ -140,8 +140,10 @@ class Evaluator:
     def _items(self, nodes: Sequence[ast.expr]) -> list[object]:
         items: list[object] = []
         for node in nodes:
-            starred = isinstance(node, ast.Starred)
-            items += unrolled(self.evaluate(node.value)) if starred else [self.evaluate(node)]
+            if isinstance(node, ast.Starred):
+                items += unrolled(self.evaluate(node.value))
+            else:
+                items.append(self.evaluate(node))
         return items
 
     def _keywords(self, keywords: Sequence[ast.keyword]) -> dict[str, object]:

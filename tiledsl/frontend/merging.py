@@ -44,7 +44,7 @@ def mapped(change: Callable[..., object], *trees: Any) -> object:
         type(tree) is type(first) and len(tree) == len(first) for tree in trees
     ):
         parts = [mapped(change, *row) for row in zip(*trees, strict=True)]
-        return type(first)(*parts) if hasattr(first, "_fields") else type(first)(parts)
+        return getattr(first, "_make", type(first))(parts)
     return change(*trees)
 
 

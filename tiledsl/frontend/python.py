@@ -20,7 +20,7 @@ from tiledsl.language.context import Refusal, trace
 from tiledsl.language.elementwise import FUNCTIONS, apply, truth, where
 from tiledsl.language.loops import Blocks, Counting, Grid, Span
 from tiledsl.language.memory import ArrayRef
-from tiledsl.language.operands import as_tile, describe
+from tiledsl.language.operands import as_tile, bound, describe
 from tiledsl.language.tile import Tile, not_scalar
 
 UNROLL_LIMIT = 1024
@@ -37,7 +37,7 @@ def settled(value: object) -> object:
     if isinstance(value, Tile) and value.weak:
         value = as_tile(value)
         return value if value.number is None else value.number
-    return value
+    return bound(value)
 
 
 def in_library(module: str | None) -> bool:

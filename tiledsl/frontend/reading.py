@@ -69,7 +69,8 @@ def read_signature(
     variables = tuple(dict.fromkeys(d for d in declared if isinstance(d, TypeVariable)))
     arrays = [p for p in parameters if isinstance(p, ArrayParameter)]
     used = dict.fromkeys(s for p in arrays for e in p.shape for s in sorted(e.symbols, key=str))
-    fixable: dict[str, Sym | TypeVariable] = {each.name: each for each in (*used, *variables)}
+    fixable: dict[str, Sym | TypeVariable] = {dim.name: dim for dim in used}
+    fixable |= {variable.name: variable for variable in variables}
     for place, found in enumerate(parameters):
         if isinstance(found, ConstantParameter):
             parameters[place] = replace(found, fixes=fixable.get(found.name))
@@ -78,8 +79,8 @@ def read_signature(
             report(Refusal("syntax", message, "annotate it Const[int], or rename it"), found.name)
     fixed = [p.fixes for p in parameters if isinstance(p, ConstantParameter)]
     dims = _solving_order(arrays, [dim for dim in used if dim in fixed])
-    for refusal, name in () if errors else _faults_of_dims(arrays, dims):
-        report(refusal, name)
+    for fault, name in () if errors else _faults_of_dims(arrays, dims):
+        report(fault, name)
     if len({variable.name for variable in variables}) < len(variables):
         report(Refusal("syntax", "two type variables have one name", "rename one"))
     where = []

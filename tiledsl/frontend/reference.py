@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 import linecache
+import math
 import traceback
 from collections.abc import Mapping
 from dataclasses import replace
@@ -22,6 +23,7 @@ from tiledsl.ir.expr import Sym, as_expr
 from tiledsl.ir.primitives import Elements
 from tiledsl.ir.types import Array, Refinement
 from tiledsl.language.context import Refusal, Run, entered
+from tiledsl.language.helpers import with_dtypes
 from tiledsl.language.memory import ArrayRef
 from tiledsl.language.tile import Tile
 
@@ -45,15 +47,15 @@ def interpret(
     """
     signature = definition.signature
     values = constants(signature, binding, sizes)
-    for parameter in (*signature.arrays, *signature.scalars):
-        if parameter.name not in values:
-            make = _array if isinstance(parameter, ArrayParameter) else _scalar
-            values[parameter.name] = make(parameter, binding, arguments[parameter.name])  # type: ignore[arg-type]
-    call = inspect.BoundArguments(signature.python, values)  # type: ignore[arg-type]
+    present = (array for array in signature.arrays if array.name not in binding.absent)
+    values |= {p.name: _array(p, binding, arguments[p.name]) for p in present}
+    numbers = (scalar for scalar in signature.scalars if scalar.name not in binding.absent)
+    values |= {p.name: _scalar(p, binding, arguments[p.name]) for p in numbers}
+    call = inspect.BoundArguments(signature.python, values)
     padded = any(array.refinement is Refinement.UNIQUE for array in signature.arrays)
     try:
-        with entered(Run(sizes, target, pins or {}, checked, statement_at, padded)):
-            definition.fn(*call.args, **call.kwargs)
+        with entered(Run(sizes, binding.dtypes, target, pins or {}, checked, statement_at, padded)):
+            with_dtypes(definition.fn, binding.dtypes)(*call.args, **call.kwargs)
     except Refusal as refusal:
         found = refusal.diagnostic(_position(refusal))
         raise KernelError([replace(found, kernel=definition.name)]) from refusal
@@ -66,14 +68,13 @@ def _array(parameter: ArrayParameter, binding: Binding, contents: Elements) -> A
     shape = contents.shape
     if parameter.variadic:
         leading = contents.ndim - len(parameter.shape) + 1
-        shape = (int(np.prod(shape[:leading], dtype=np.int64)), *shape[leading:])
+        shape = (math.prod(shape[:leading]), *shape[leading:])
         collapsed = contents.reshape(shape)
         if not contents.size or np.may_share_memory(collapsed, contents):
             contents = collapsed
-    in_memory = tuple(map(as_expr, contents.shape))
-    dtype = binding.dtype(parameter.dtype)
-    array = Array(parameter.name, dtype, in_memory, parameter.role, parameter.refinement)
-    return ArrayRef(array, tuple(map(as_expr, shape)), contents)
+    dtype, extents = binding.dtype(parameter.dtype), tuple(map(as_expr, shape))
+    array = Array(parameter.name, dtype, extents, parameter.role, parameter.refinement)
+    return ArrayRef(array, contents)
 
 
 def _scalar(parameter: ScalarParameter, binding: Binding, given: Any) -> Tile:

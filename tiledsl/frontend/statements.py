@@ -6,7 +6,7 @@ import ast
 import functools
 from collections.abc import Callable, Sequence
 
-from tiledsl.errors import KernelError
+from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.frontend import control
 from tiledsl.frontend.expressions import Evaluator, item_of, operate, store
 from tiledsl.frontend.frames import BROKE, FAILED, FLAGS, RESULT, SKIPPING
@@ -16,10 +16,17 @@ from tiledsl.frontend.unsupported import unsupported
 from tiledsl.ir import ops
 from tiledsl.language.context import Refusal
 from tiledsl.language.elementwise import truth
-from tiledsl.language.loops import Blocks, Counting, Grid, as_range, loop_variables
+from tiledsl.language.loops import Blocks, Grid, as_range, loop_variables
 from tiledsl.language.memory import Unchecked
 from tiledsl.language.operands import as_tile
 from tiledsl.language.tile import Tile
+
+STATEMENT_LIMIT = 50_000
+"""How many statements a kernel may come to, with its helpers inlined and its loops unrolled."""
+
+
+class Abandoned(KernelError):
+    """A limit was passed, so that looking for more errors could take without end."""
 
 
 class Executor(Evaluator):
@@ -38,9 +45,16 @@ class Executor(Evaluator):
 
     def _guarded(self, statement: ast.stmt, action: Callable[[], None]) -> bool:
         """Runs `action`, and tells whether it succeeded. If not, what it assigns has failed."""
+        self.trace.statements += 1
+        if self.trace.statements > STATEMENT_LIMIT:
+            message = f"inlined and unrolled, the kernel has over {STATEMENT_LIMIT} statements"
+            at, advice = self.frame.position(statement), "loop over a range, not a tuple"
+            raise Abandoned([Diagnostic("resource", message, at, help=advice)])
         try:
             with self.at(statement):
                 action()
+        except Abandoned:
+            raise
         except KernelError as error:
             self.trace.findings.diagnostics += error.diagnostics
             self.frame.variables.update(dict.fromkeys(assigned_names(statement), FAILED))
@@ -53,8 +67,8 @@ class Executor(Evaluator):
         match statement:
             case ast.Assign(targets, value):
                 self._assign(targets, value)
-            case ast.AnnAssign(target, _, value):
-                self._assign([target], value) if value else None
+            case ast.AnnAssign(target, _, ast.expr() as value):
+                self._assign([target], value)
             case ast.AugAssign(ast.Subscript(owner, index) as target, op, value):
                 array, place = self.evaluate(owner), self.evaluate(index)
                 with self.at(target):
@@ -80,12 +94,13 @@ class Executor(Evaluator):
                 self.frame.variables |= {RESULT: result, **dict.fromkeys(FLAGS, True)}
                 self.frame.assigned_at[RESULT] = self.trace.at
             case ast.Assert(test, message):
-                self._assert(test, message)
+                with self.at(test):
+                    self._assert(test, message)
             case ast.With([ast.withitem(manager, None)], body):
                 self._with(statement, self.evaluate(manager), body)
             case ast.FunctionDef(name, decorator_list=[]):
                 self.frame.variables[name] = self.close(statement)
-            case ast.Pass():
+            case ast.Pass() | ast.AnnAssign():
                 pass
             case _:
                 raise unsupported(statement)
@@ -130,7 +145,8 @@ class Executor(Evaluator):
         iterable = self.evaluate(loop.iter)
         if isinstance(iterable, Grid):
             variables = loop_variables(loop.target, len(iterable.axes))
-            ranges, values = zip(*map(_opened, iterable.axes, variables), strict=True)
+            axes = zip(iterable.axes, variables, strict=True)
+            ranges, values = zip(*(axis.open(name) for axis, name in axes), strict=True)
             value = values[0] if len(values) == 1 else values
             control.grid(self.frame, ranges, lambda: self._iteration(loop, value, grid=True))
         elif (sequence := as_range(iterable)) is not None:
@@ -185,10 +201,6 @@ class Executor(Evaluator):
         outer, self.trace.unchecked = self.trace.unchecked, manager.reason
         self.block(body)
         self.trace.unchecked = outer
-
-
-def _opened(axis: Counting | Blocks, variable: str) -> tuple[ops.Range, object]:
-    return axis.open(variable)
 
 
 def _leaves(body: Sequence[ast.stmt]) -> bool:

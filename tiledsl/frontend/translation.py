@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import inspect
-import math
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -18,7 +17,7 @@ from tiledsl.frontend.signature import ArrayParameter, ScalarParameter
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, equal
 from tiledsl.ir.dtypes import i64
-from tiledsl.ir.expr import ONE, Sym
+from tiledsl.ir.expr import Sym
 from tiledsl.ir.types import Array, Refinement, Role, Value
 from tiledsl.language.context import Refusal, entered
 from tiledsl.language.memory import ArrayRef
@@ -59,13 +58,9 @@ class _Translation:
         self.indirect: dict[Value, Array] = {}
         self.where: list[Condition] = []
         dims = [dim for dim in self.signature.dims if dim not in self.fixed]
-        for dim in self.signature.dims:
-            if len(groups := binding.group_dims(dim)) > 1:
-                dims += groups
-                self.where.append(equal(dim.substitute(self.fixed), math.prod(groups, start=ONE)))
         present = [p for p in self.signature.scalars if p.name not in binding.absent]
         integers = [Sym(p.name) for p in present if p.weak and p.dtype is i64]
-        self.trace = Trace(dims, integers, self.fixed, target, inline)
+        self.trace = Trace(dims, integers, self.fixed, binding.dtypes, target, inline)
         self.trace.findings.names.update(self.signature.python.parameters)
 
     def kernel(self) -> ops.Kernel:
@@ -77,12 +72,10 @@ class _Translation:
         inliner = Inliner(trace, function.frame(arguments))
         with inliner.at(definition.source.node):
             inliner.state_requirements(definition)
-            for entry in definition.where:
-                # A condition on floats is tested at each call, and is of no use to the proofs.
-                with trace.scope():
-                    condition = as_condition(inliner.condition(definition, entry))
-                if condition and all(v in trace.bounds.ranges for v in condition.variables):
-                    self.where.append(condition)
+            # A condition on floats is tested at each call, and is of no use to the proofs.
+            with trace.scope():
+                flags = [f for entry in definition.where for f in inliner.flags(definition, entry)]
+            self.where += filter(trace.in_scope, filter(None, map(as_condition, flags)))
             for condition in self.where:
                 trace.assume(condition)
             self._run(inliner)
@@ -114,17 +107,14 @@ class _Translation:
                 )
         except KernelError as error:
             errors += error.diagnostics
+        except RecursionError:
+            message = "its expressions, branches and calls nest too deeply"
+            errors.append(Diagnostic("syntax", message, self.signature.at, help="split them up"))
         if errors := self.trace.findings.diagnostics + errors:
             raise KernelError(errors)
 
     def _array(self, parameter: ArrayParameter) -> ArrayRef:
-        extents = tuple(extent.substitute(self.fixed) for extent in parameter.shape)
-        shape = extents
-        if (
-            parameter.variadic
-            and len(groups := self.binding.group_dims(*parameter.shape[0].symbols)) > 1
-        ):
-            shape = (*groups, *extents[1:])
+        shape = tuple(extent.substitute(self.fixed) for extent in parameter.shape)
         array = Array(
             parameter.name,
             self.binding.dtype(parameter.dtype),
@@ -136,11 +126,11 @@ class _Translation:
         if parameter.refinement is Refinement.SPARSE_2_4:
             self.where.append(equal(shape[-1] % SPARSE_GROUP, 0))
         if parameter.quantization:
-            quantized = QuantizedRef(array, extents, quantization=parameter.quantization)
+            quantized = QuantizedRef(array, quantization=parameter.quantization)
             self.arrays += quantized.parts
             return quantized
         self.arrays.append(array)
-        return ArrayRef(array, extents)
+        return ArrayRef(array)
 
     def _scalar(self, parameter: ScalarParameter) -> Tile:
         name, dtype = parameter.name, self.binding.dtype(parameter.dtype)

@@ -44,7 +44,7 @@ def _update(
     place: Place, contents: Elements, meaning: Callable[..., Elements], tiles: list[Tile]
 ) -> Tile:
     """Elements take their turns in row-major order; those that share no place go together."""
-    dtype, (coordinates, active) = place.ref.dtype, place.locate()
+    dtype, (coordinates, active) = place.ref.dtype, place.locate(contents)
     operands = [np.broadcast_to(astype(t, dtype).elements, active.shape)[active] for t in tiles]
     if not coordinates:
         contents, coordinates = contents[None], (np.zeros(active.sum(), np.int64),)

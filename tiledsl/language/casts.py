@@ -75,7 +75,7 @@ def _bitcast(tile: Tile, dtype: DType) -> Tile:
 
 
 def _viewed_elements(tile: Tile, dtype: DType) -> Elements:
-    octets = np.ascontiguousarray(tile.elements).view(np.uint8)
+    octets: Elements = np.ascontiguousarray(tile.elements).view(np.uint8)
     if tile.dtype.bits == 4:
         octets = octets[..., ::2] & 15 | octets[..., 1::2] << 4
     if dtype.bits == 4:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from tiledsl.errors import Code, Diagnostic, Position, TileError
 from tiledsl.ir.conditions import Condition
+from tiledsl.ir.dtypes import DType
 from tiledsl.ir.expr import Sym
 
 if TYPE_CHECKING:
@@ -38,6 +39,8 @@ class Run:
     """One call in the reference mode."""
 
     sizes: Mapping[Sym, int]
+    dtypes: Mapping[str, DType] = field(default_factory=dict)
+    """By the name of the type variable."""
     target: Target | None = None
     pins: Mapping[str, int] = field(default_factory=dict)
     checked: bool = False

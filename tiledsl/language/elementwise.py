@@ -29,17 +29,15 @@ _COMPARISONS = (primitives.EQ, primitives.NE, primitives.LT, primitives.LE)
 
 def apply(primitive: Primitive, *operands: object) -> Tile:
     tiles = [as_tile(operand) for operand in operands]
-    dtype, weak = common_dtype(tiles) if primitive not in _COMPARISONS else None, _all_weak(tiles)
-    if dtype is None:
+    if primitive in _COMPARISONS:
         return _compare(primitive, *tiles)
+    dtype, weak = common_dtype(tiles), _all_weak(tiles)
     if primitive in _KEEP_INTEGERS and not dtype.is_float:
         return tiles[0]
     if dtype is bool_ and not weak:
         if primitive is primitives.ABS:
             return tiles[0]
         primitive = _ON_BOOL_TILES.get(primitive, primitive)
-    if primitive is numerics.POW and dtype.is_float and tiles[1].number == 2:
-        return apply(primitives.MUL, *[tiles[0] if weak else astype(tiles[0], dtype)] * 2)
     dtype = _working_dtype(primitive, dtype, weak)
     for tile in tiles:
         must_hold_literal(dtype, tile)

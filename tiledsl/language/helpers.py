@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import linecache
 import sys
 from collections.abc import Callable, Iterable, Mapping
-from types import FunctionType
-from typing import TYPE_CHECKING, Any
+from types import CellType, FunctionType
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from tiledsl.ir.dtypes import DType
 from tiledsl.language.context import Refusal, current, running, tracing
 from tiledsl.language.operands import describe
 from tiledsl.language.tile import Tile
@@ -79,15 +81,37 @@ class Helper:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if trace := tracing():
             return trace.call(self, *args, **kwargs)
-        helper = self.helper
-        if helper.where and (run := running()):
+        helper, run = self.helper, running()
+        if helper.where and run:
             given = inspect.signature(helper.fn).bind(*args, **kwargs)
             given.apply_defaults()
             values = {**{dim.name: n for dim, n in run.sizes.items()}, **given.arguments}
             for condition in helper.where:
                 if not helper.holds(condition, values):
                     raise Refusal("shape", f"`{helper.name}` needs {stated(condition)}")
-        return helper.fn(*args, **kwargs)
+        return with_dtypes(helper.fn, run.dtypes if run else {})(*args, **kwargs)
+
+
+def with_dtypes(fn: FunctionType, dtypes: Mapping[str, DType]) -> FunctionType:
+    """`fn`, seeing a dtype for each type variable that it names, so that `T == f16` holds."""
+
+    def is_bound(value: object) -> bool:
+        return isinstance(value, TypeVar) and value.__name__ in dtypes
+
+    def rebound(cell: CellType) -> CellType:
+        with contextlib.suppress(ValueError):
+            if is_bound(cell.cell_contents):
+                return CellType(dtypes[cell.cell_contents.__name__])
+        return cell
+
+    names = fn.__globals__
+    found = {n: dtypes[names[n].__name__] for n in fn.__code__.co_names if is_bound(names.get(n))}
+    cells = tuple(map(rebound, fn.__closure__ or ()))
+    seeing = FunctionType(
+        fn.__code__, names | found if found else names, None, fn.__defaults__, cells
+    )
+    seeing.__kwdefaults__ = fn.__kwdefaults__
+    return seeing
 
 
 def stated(condition: object) -> str:

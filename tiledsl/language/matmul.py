@@ -7,7 +7,7 @@ import numpy as np
 from tiledsl.ir import ops
 from tiledsl.ir.dtypes import DType, bf16, bool_, f16, f32, f64, i32
 from tiledsl.ir.expr import ONE
-from tiledsl.ir.types import Shape, Value
+from tiledsl.ir.types import Value
 from tiledsl.language.casts import astype
 from tiledsl.language.context import Refusal, trace, tracing
 from tiledsl.language.creation import filled
@@ -66,7 +66,7 @@ def _in_working_dtypes(left: Tile, right: Tile) -> tuple[Tile, Tile, DType]:
     """The operands as a matrix unit takes them, and the dtype of their product."""
     if left.quantized or right.quantized:
         plain = [tile.dtype for tile in (left, right) if not tile.quantized]
-        dtype = plain[0] if plain and plain[0] in (f16, bf16, f64) else f32
+        dtype: DType = plain[0] if plain and plain[0] in (f16, bf16, f64) else f32
     elif all(tile.dtype.is_float and tile.dtype.bits == 8 for tile in (left, right)):
         return left, right, f32
     else:
@@ -82,9 +82,9 @@ def _product(left: Tile, right: Tile, acc: Tile, precision: ops.Precision) -> Ti
     last = acc.ndim - 1
     if left.sparse != last and right.sparse == last - 1:
         # Sparse instructions take their sparse operand on the left.
-        swap: Shape | tuple[int, ...] = (*range(last - 1), last, last - 1)
-        turned = (permute(tile, swap) for tile in (right, left, acc))
-        return permute(_product(*turned, precision), swap)  # type: ignore[call-arg]
+        swap = (*range(last - 1), last, last - 1)
+        left, right, acc = (permute(tile, swap) for tile in (right, left, acc))
+        return permute(_product(left, right, acc, precision), swap)
     result, sparse = Value(acc.dtype, acc.extents), left.sparse == last
     values = left.value, right.value, acc.value
     trace().add(ops.Dot(result, *values, precision, sparse, trace().requires))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Any
@@ -13,7 +12,7 @@ from tiledsl.errors import ExecutionError
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import less
 from tiledsl.ir.dtypes import DType, bool_, f32
-from tiledsl.ir.expr import ONE, Expr
+from tiledsl.ir.expr import ONE, ZERO, Expr
 from tiledsl.ir.primitives import Elements
 from tiledsl.ir.types import Array, Refinement, Role, Shape, Value
 from tiledsl.language.casts import astype, elements_as, value_as
@@ -41,10 +40,12 @@ class ArrayRef:
     """An argument or a scratch array, as the body of a kernel sees it."""
 
     array: Array
-    """In memory a `*X` may have several axes, which `extents` has as one."""
-    extents: Shape
     contents: Elements | None = None
-    """In the reference mode."""
+    """In the reference mode. A `*X` has several axes here if their strides do not collapse."""
+
+    @property
+    def extents(self) -> Shape:
+        return self.array.shape
 
     @property
     def name(self) -> str:
@@ -78,11 +79,11 @@ class ArrayRef:
     def read(self, place: Place, fill: Tile) -> Tile:
         shape = place.selection.shape
         if self.contents is not None:
-            if (window := place.window()) is not None:
+            if (window := place.window(self.contents)) is not None:
                 return Tile.holding(
                     self.contents[window].reshape(numbers(shape)).copy(), self.dtype
                 )
-            coordinates, active = place.locate()
+            coordinates, active = place.locate(self.contents)
             elements = np.broadcast_to(elements_as(fill, self.dtype), active.shape).copy()
             elements[active] = self.contents[coordinates]
             return Tile.holding(elements, self.dtype)
@@ -126,17 +127,10 @@ class Place:
 
     def access(self) -> ops.Access:
         array, shape = self.ref.array, self.selection.shape
-        index = list(self.selection.subscripts())
-        for extent in reversed(array.shape[1 : 1 + array.rank - self.ref.ndim]):
-            if isinstance(index[0], Expr):
-                index[:1] = index[0] // extent, index[0] % extent
-            else:
-                flat, size = Tile.of(index[0]), Tile.scalar(extent)
-                index[:1] = (flat // size).value, (flat % size).value
         return ops.Access(
             array,
             shape,
-            tuple(index),
+            self.selection.subscripts(),
             guarded=tuple(range(array.rank)),
             mask=None if self.mask is None else fitted(self.mask.value, shape),
             may_leave=self.may_leave,
@@ -148,9 +142,9 @@ class Place:
             return None
         return sparse_axis(self.selection.shape, self.selection.subscripts(), self.ref.ndim - 1)
 
-    def window(self) -> tuple[Any, ...] | None:
+    def window(self, contents: Elements) -> tuple[Any, ...] | None:
         """In the reference mode: these elements as NumPy's slices, if they are that simple."""
-        if self.mask is not None or self.ref.array.rank != self.ref.ndim:
+        if self.mask is not None or contents.ndim != self.ref.ndim:
             return None
         window = []
         for (entry, _), size in zip(self.selection.entries, numbers(self.ref.extents), strict=True):
@@ -165,7 +159,7 @@ class Place:
             window.append(slice(start, start + count))
         return (*window, ...)
 
-    def locate(self) -> tuple[tuple[Elements, ...], Elements]:
+    def locate(self, contents: Elements) -> tuple[tuple[Elements, ...], Elements]:
         """In the reference mode: where in memory the elements that take part are, and which do."""
         shape, coordinates = numbers(self.selection.shape), self.selection.coordinates()
         wanted = np.broadcast_to(True if self.mask is None else self.mask.elements, shape)
@@ -176,13 +170,9 @@ class Place:
                 self._report(axis, wanted & ~inside, coordinates)
             active = active & inside
         places = [along[active] for along in coordinates]
-        leading = numbers(self.ref.array.shape[: 1 + self.ref.array.rank - self.ref.ndim])
-        if len(leading) > 1:
-            places[:1] = (
-                np.unravel_index(places[0], leading)
-                if math.prod(leading)
-                else places[:1] * len(leading)
-            )
+        if contents.ndim > self.ref.ndim:
+            leading = contents.shape[: 1 + contents.ndim - self.ref.ndim]
+            places[:1] = np.unravel_index(places[0], leading)
         return tuple(places), np.asarray(active)
 
     def _report(self, axis: int, outside: Elements, coordinates: list[Elements]) -> None:
@@ -206,7 +196,7 @@ class Place:
 
 def _slice(entry: slice, extent: Expr) -> Progression:
     step = ONE if entry.step is None else as_integer(entry.step)
-    first, last = (extent - 1, -ONE) if is_backward(step) else (ONE - 1, extent)
+    first, last = (extent - 1, -ONE) if is_backward(step) else (ZERO, extent)
     start = Tile.scalar(first) if entry.start is None else entry.start
     stop = Tile.scalar(last) if entry.stop is None else entry.stop
     if tracing() and isinstance(stop, int) and evident(less(stop, 0)) and evident(less(0, step)):
@@ -227,10 +217,10 @@ def store(x: object, index: object, t: object, where: object = None) -> None:
     tile, ref, shape = place.operand(t), place.ref, place.selection.shape
     if ref.contents is not None:
         elements = np.broadcast_to(astype(tile, ref.dtype).elements, numbers(shape))
-        if (window := place.window()) is not None:
+        if (window := place.window(ref.contents)) is not None:
             ref.contents[window] = elements.reshape(ref.contents[window].shape)
         else:
-            coordinates, active = place.locate()
+            coordinates, active = place.locate(ref.contents)
             if active.any():
                 ref.contents[coordinates] = elements[active] if coordinates else elements.flat[0]
         return
@@ -255,13 +245,13 @@ def scratch(shape: object, dtype: DType = f32) -> Any:
     dtype = in_memory(as_dtype(dtype))
     if not (found := tracing()):
         array = Array("scratch", dtype, extents, Role.SCRATCH)
-        return ArrayRef(array, extents, np.zeros(numbers(extents), dtype.numpy))
+        return ArrayRef(array, np.zeros(numbers(extents), dtype.numpy))
     if found.in_grid:
         advice = "make it before the loop, with an axis that the programs index"
         raise Refusal("syntax", "tile.scratch cannot stand inside a grid loop", advice)
     array = Array(found.fresh(found.assigning or "scratch"), dtype, extents, Role.SCRATCH)
     found.add(ops.Scratch(array))
-    return ArrayRef(array, extents)
+    return ArrayRef(array)
 
 
 def in_memory(dtype: DType) -> DType:

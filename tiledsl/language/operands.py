@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -19,7 +19,6 @@ from tiledsl.language.context import (
     current,
     evident,
     require,
-    running,
     trace,
     tracing,
 )
@@ -48,6 +47,7 @@ class Dim(Size):
 
 def as_tile(operand: object, quantized: bool = False) -> Tile:
     """`quantized` says that the operation takes the tiles of a quantized array too."""
+    advice = None
     match operand:
         case Size():
             return _resolved(operand)
@@ -72,8 +72,6 @@ def as_tile(operand: object, quantized: bool = False) -> Tile:
             )
         case language.loops.Span():
             advice = "use its .index, .start or .stop"
-        case _:
-            advice = None
     raise Refusal("dtype", f"a tile or a number is needed here, not {describe(operand)}", advice)
 
 
@@ -109,7 +107,15 @@ def sizes(extents: Shape) -> tuple[Any, ...]:
     return tuple(Tile.scalar(e) if e.constant is None else e.constant for e in extents)
 
 
+def bound(value: object) -> object:
+    """The dtype that a type variable of the kernel's signature stands for. All else is itself."""
+    if isinstance(value, TypeVar) and (context := current()):
+        return context.dtypes.get(value.__name__, value)
+    return value
+
+
 def as_dtype(dtype: object) -> DType:
+    dtype = bound(dtype)
     if not isinstance(dtype, DType):
         message = f"a dtype is needed here, not {describe(dtype)}"
         raise Refusal("dtype", message, "write one such as tile.f32, or x.dtype")
@@ -195,12 +201,6 @@ def with_capacity(extent: Expr) -> Expr:
             "loop over it with `for n in tile.blocks(start, stop)`",
         )
     return extent
-
-
-def steer(*tiles: Tile) -> None:
-    """Notes, in the reference mode, that these tiles now decide where a program goes."""
-    if (run := running()) and not all(tile.positional for tile in tiles):
-        run.steered = True
 
 
 def agree(first: Expr, second: Expr, message: str, help: str | None = None) -> Expr:

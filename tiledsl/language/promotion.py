@@ -34,7 +34,7 @@ def promote(first: DType, second: DType) -> DType:
 def common_dtype(tiles: Sequence[Tile]) -> DType:
     """The dtype in which an operation on these tiles is carried out."""
     strong = [tile.dtype for tile in tiles if not tile.weak]
-    weak = reduce(promote, (tile.dtype for tile in tiles if tile.weak), bool_)
+    weak: DType = reduce(promote, [bool_, *(tile.dtype for tile in tiles if tile.weak)])
     if not strong:
         return weak
     dtype = reduce(promote, strong)

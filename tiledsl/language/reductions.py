@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import builtins
 import math
 from collections.abc import Sequence
 
@@ -135,9 +134,7 @@ def _place_of_extreme(tile: Tile, axis: object, keepdims: object, greatest: bool
     if not tracing():
         elements = tile.elements.astype(np.float32) if tile.dtype.is_narrow_float else tile.elements
         if tile.extents[each] == ZERO:
-            elements = np.zeros_like(
-                elements, shape=[builtins.max(n, i == each) for i, n in enumerate(elements.shape)]
-            )
+            elements = np.pad(elements, [(0, int(i == each)) for i in range(tile.ndim)])
         places = (np.argmax if greatest else np.argmin)(elements, each, keepdims=True)
         return finished(Tile.holding(places, i64), (each,), keepdims)
     found = tile == (max if greatest else min)(tile, each, keepdims=True)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
@@ -26,6 +27,9 @@ from tiledsl.language.operands import (
     with_capacity,
 )
 from tiledsl.language.tile import Tile
+
+_RING = {primitives.ADD: operator.add, primitives.SUB: operator.sub, primitives.MUL: operator.mul}
+_MAX_ATOMS = 16
 
 
 @dataclass(frozen=True)
@@ -59,27 +63,32 @@ def counted(start: Expr, distance: Expr, step: Expr) -> Progression:
 def _distance(start: Tile, stop: Tile) -> Expr:
     """`stop - start`. In `x[p * 16 : (p + 1) * 16]` that is 16, even if `p` was loaded."""
     if isinstance(start.data, Value) and isinstance(stop.data, Value):
-        unknowns: dict[Value, Sym] = {}
-        distance = _polynomial(stop.data, unknowns) - _polynomial(start.data, unknowns)
-        if distance.symbols.isdisjoint(unknowns.values()):
+        seen: dict[Value, Expr] = {}
+        distance = _polynomial(stop.data, seen) - _polynomial(start.data, seen)
+        if trace().in_scope(distance):
             return distance
     return as_integer(stop) - as_integer(start)
 
 
-def _polynomial(value: Value, unknowns: dict[Value, Sym]) -> Expr:
+def _polynomial(value: Value, seen: dict[Value, Expr]) -> Expr:
+    """An integer scalar in terms of those that it was computed from, as if nothing wrapped."""
+    if value in seen:
+        return seen[value]
+    found: Expr | None = None
     match trace().made.get(value):
         case ops.Constant(_, int(number)):
-            return as_expr(number)
+            found = as_expr(number)
         case ops.Index(_, expr):
-            return expr
+            found = expr
         case ops.Map(_, primitives.CAST, (source,)) if source.dtype.is_integer and (
             source.dtype.bits < value.dtype.bits or isinstance(trace().made.get(source), ops.Index)
         ):
-            return _polynomial(source, unknowns)
-        case ops.Map(_, primitives.ADD | primitives.SUB | primitives.MUL as primitive, operands):
-            a, b = (_polynomial(operand, unknowns) for operand in operands)
-            return {primitives.ADD: a + b, primitives.SUB: a - b, primitives.MUL: a * b}[primitive]
-    return unknowns.setdefault(value, Sym(f"?{len(unknowns)}"))
+            found = _polynomial(source, seen)
+        case ops.Map(_, primitive, operands) if primitive in _RING:
+            found = _RING[primitive](*(_polynomial(operand, seen) for operand in operands))
+    simple = found is not None and sum(1 for _ in found.atoms()) <= _MAX_ATOMS
+    seen[value] = found if found is not None and simple else Sym(f"?{len(seen)}")
+    return seen[value]
 
 
 @dataclass(frozen=True)

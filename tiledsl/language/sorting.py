@@ -94,7 +94,7 @@ def _bitonic_order(keys: Tile, axis: int) -> Tile:
 
     So the elements that a power of two would add are never moved, and need not exist.
     """
-    here, count = places_along(keys, axis), keys.shape[axis]
+    here, count = places_along(keys, axis), astype(keys.shape[axis], i32)
     order = expanded(here, keys.extents)
     run = 1
     while run < count:
@@ -121,6 +121,6 @@ def _greatest(keys: Tile, axis: int, count: Expr) -> Tile:
         best = reductions.max(where(left, keys, integer_range(keys.dtype)[0]), axis, keepdims=True)
         candidates = where(left & (keys == best), here, integer_range(i32)[1])
         first = reductions.min(candidates, axis, keepdims=True)
-        order = where(places_along(order, axis) == turn, first, order)
+        order = where(places_along(order, axis) == astype(turn, i32), first, order)
         left &= here != first
     return order

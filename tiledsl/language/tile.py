@@ -31,9 +31,13 @@ class NotScalar(Refusal):
     """A tile was asked for its truth."""
 
 
+_MOVING_SPANS = primitives.ADD, primitives.MUL
+
+
 def _operator(primitive: Primitive, swapped: bool = False) -> Callable[[Tile, object], Tile]:
     def method(self: Tile, other: object) -> Tile:
-        if isinstance(other, language.loops.Span) and primitive in (primitives.ADD, primitives.MUL):
+        moves = self.dtype.is_integer and not self.extents
+        if isinstance(other, language.loops.Span) and moves and primitive in _MOVING_SPANS:
             return NotImplemented  # type: ignore[no-any-return]
         return language.elementwise.apply(primitive, *((other, self) if swapped else (self, other)))
 
@@ -145,8 +149,8 @@ class Tile(Dynamic):  # type: ignore[misc]
     __xor__, __rxor__ = _operators(primitives.XOR)
     __lt__, __gt__ = _operators(primitives.LT)
     __le__, __ge__ = _operators(primitives.LE)
-    __eq__ = _operator(primitives.EQ)  # type: ignore[assignment]
-    __ne__ = _operator(primitives.NE)  # type: ignore[assignment]
+    __eq__ = _operator(primitives.EQ)
+    __ne__ = _operator(primitives.NE)
     __hash__ = object.__hash__
     __array_priority__ = 100
 
@@ -229,7 +233,7 @@ class Tile(Dynamic):  # type: ignore[misc]
     def type(self) -> str:
         """Its dtype and extents, for messages."""
         if self.weak:
-            return {bool_: "bool", i64: "int", f64: "float"}[self.dtype]
+            return "bool" if self.dtype is bool_ else "float" if self.dtype is f64 else "int"
         return f"{self.dtype}[{', '.join(map(str, self.extents))}]".removesuffix("[]")
 
     def __repr__(self) -> str:

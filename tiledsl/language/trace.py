@@ -11,8 +11,8 @@ from tiledsl.errors import Code, Diagnostic, Position
 from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.builder import Builder
-from tiledsl.ir.conditions import Compare, Condition, Junction, Relation
-from tiledsl.ir.dtypes import i64, integer_range
+from tiledsl.ir.conditions import Compare, Condition, Junction, Relation, all_of, at_most
+from tiledsl.ir.dtypes import DType, i64, integer_range
 from tiledsl.ir.expr import ZERO, Apply, Atom, Expr, Operator, Sym, as_expr
 from tiledsl.ir.traversal import results
 from tiledsl.ir.types import Value
@@ -44,11 +44,14 @@ class Trace(Builder):
         dims: Sequence[Sym],
         integers: Sequence[Sym],
         fixed: Mapping[Sym, int],
+        dtypes: Mapping[str, DType],
         target: Target | None,
         call: Callable[..., Any],
     ) -> None:
         super().__init__()
         self.dims, self.integers, self.fixed, self.target = dims, integers, fixed, target
+        self.dtypes = dtypes
+        self.statements = 0
         self.call = call
         """Calls a function, inlining it from its source."""
         self.findings = Findings({symbol.name for symbol in (*dims, *integers)})
@@ -126,6 +129,10 @@ class Trace(Builder):
             ):
                 multiples = {**self.bounds.multiples, symbol: divisor.offset}
                 self.bounds = replace(self.bounds, multiples=multiples)
+            case Compare(left, Relation.EQ, right):
+                self.bounds = self.bounds.assuming(
+                    all_of(at_most(left, right), at_most(right, left))
+                )
             case _:
                 self.bounds = self.bounds.assuming(condition)
 

@@ -70,6 +70,7 @@ def read_only(array):
         (ones(6), "`y` must have rank 2, for the shape (M, N), but has rank 1 and the shape (6,)"),
         (ones(2, 4), "`y` must have the shape (M, N), but has (2, 4); N = 3 from `x`"),
         ([[1.0] * 3] * 2, "`y` must be an array, but is the list [[1.0, 1.0, 1.0], [1.0"),
+        (np.ma.ones((2, 3), "f4"), "`y` must be a plain array, but has a mask"),
         (np.ones((2, 3), "f4,u1")["f0"], "`y` must have each element at a multiple of 4 bytes"),
     ],
 )

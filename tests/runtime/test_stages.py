@@ -1,8 +1,8 @@
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
-import textwrap
 import threading
 import warnings
 from concurrent.futures import ThreadPoolExecutor
@@ -18,6 +18,8 @@ from tiledsl.errors import DeviceError, KernelError, KernelWarning, TargetError
 from tiledsl.runtime import processors
 from tiledsl.runtime.kernel import kernel_of
 from tiledsl.runtime.memo import Memo
+
+pytestmark = pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 
 K, M, N = tile.dims("K M N")
 
@@ -39,25 +41,17 @@ print(*sorted({"z3", "lark", "torch", "hypothesis", "rich", "typer"} & set(sys.m
 """
 
 
-@pytest.fixture
-def project(tmp_path):
-    """Starts a script whose helper adds a number, with a cache of its own."""
-    (tmp_path / "script.py").write_text(SCRIPT)
-    environment = {**os.environ, "TILEDSL_CACHE_DIR": str(tmp_path / "cache")}
-
-    def start():
-        command = [sys.executable, "-B", tmp_path / "script.py"]
-        return subprocess.Popen(command, env=environment, stdout=subprocess.PIPE, text=True)
-
-    def adding(number):
-        (tmp_path / "helpers.py").write_text(f"def shift(x):\n    return x + {number}\n")
-        return start
-
-    return adding
-
-
-def lines(process):
-    return process.communicate(timeout=300)[0].splitlines()
+def in_children(work, count):
+    """The exit codes of forked processes that all run `work`, which tells whether it succeeded."""
+    fork = multiprocessing.get_context("fork")
+    children = [
+        fork.Process(target=lambda: sys.exit(not work()), daemon=True) for _ in range(count)
+    ]
+    for child in children:
+        child.start()
+    for child in children:
+        child.join(200)
+    return [child.exitcode for child in children]
 
 
 @pytest.fixture
@@ -83,14 +77,30 @@ def matmul(a: In[f16, M, K], b: In[f16, K, N], c: Out[f16, M, N]):
 SQUARE = np.broadcast_to(np.ones(4096, np.float16), (4096, 4096))
 
 
-def test_processes_share_a_cache_that_outlives_damage_and_edits(project, tmp_path):
-    start = project(1)
-    assert [lines(process)[0] for process in [start() for _ in range(8)]] == ["200.0"] * 8
-    assert lines(start()) == ["200.0", ""], "a cached call imports no solver and no parser"
-    for entry in (tmp_path / "cache").iterdir():
-        entry.write_bytes(entry.read_bytes()[: entry.stat().st_size // 2])
-    assert lines(start())[0] == "200.0"
-    assert lines(project(2)())[0] == "300.0"
+def test_after_a_restart_a_call_needs_no_solver_but_an_edited_helper_counts(tmp_path):
+    def run(number):
+        (tmp_path / "helpers.py").write_text(f"def shift(x):\n    return x + {number}\n")
+        command = [sys.executable, "-B", tmp_path / "script.py"]
+        return subprocess.check_output(command, text=True, timeout=300).splitlines()
+
+    (tmp_path / "script.py").write_text(SCRIPT)
+    assert run(1)[0] == "200.0"
+    assert run(1) == ["200.0", ""]
+    assert run(2)[0] == "300.0"
+
+
+def test_processes_share_a_folder_and_rebuild_what_is_damaged(empty_caches, tmp_path):
+    def work():
+        x = np.ones(100, np.float32)
+        return kernel_of(accepted.add.definition)(x, x).sum() == 200
+
+    assert in_children(work, 8) == [0] * 8
+    sizes = {entry: entry.stat().st_size for entry in (tmp_path / "cache").iterdir()}
+    assert {".proofs", ".code"} <= {entry.suffix for entry in sizes}
+    for entry, size in sizes.items():
+        os.truncate(entry, size // 2)
+    assert in_children(work, 1) == [0]
+    assert {entry: entry.stat().st_size for entry in sizes} == sizes
 
 
 def test_a_cache_that_cannot_be_written_changes_nothing(empty_caches, tmp_path):
@@ -139,46 +149,33 @@ def test_threads_get_right_results_and_compile_once(empty_caches, monkeypatch):
     assert len(compilations) == 1
 
 
-@pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")
 def test_a_forked_child_calls_old_kernels_and_compiles_new_ones(empty_caches):
     x = np.ones(2_000_000, np.float32)
     accepted.add(x, x)
-    if (child := os.fork()) == 0:
-        try:
-            signal.alarm(120)
-            right = accepted.add(x, x).min() == 2 and kernel_of(accepted.total.definition)(x) == 2e6
-            os._exit(0 if right else 1)
-        finally:
-            os._exit(1)
-    assert os.waitpid(child, 0)[1] == 0
+    total = kernel_of(accepted.total.definition)
+    assert in_children(lambda: accepted.add(x, x).min() == 2 and total(x) == 2e6, 1) == [0]
 
 
 def test_ctrl_c_returns_control_from_a_long_kernel():
-    source = """
-        import os, signal, threading
-        import numpy as np
-        import tiledsl as tile
+    @tile.kernel
+    def spin(y: InOut[f32, ()], programs: int):
+        for i in tile.grid(programs):
+            x = tile.full((), i, f32)
+            for _ in range(10_000):
+                x = tile.sin(x)
+            tile.atomic_add(y, (), x)
 
-        spin = tile.from_source('''
-            @tile.kernel
-            def spin(y: InOut[f32, ()], programs: int):
-                for i in tile.grid(programs):
-                    x = tile.full((), i, f32)
-                    for _ in range(100_000):
-                        x = tile.sin(x)
-                    if x > 2:
-                        tile.atomic_add(y, (), x)
-        ''')
-        spin(y := np.zeros((), np.float32), 2)
+    def work():
+        signal.signal(signal.SIGINT, signal.default_int_handler)
         threading.Timer(0.2, os.kill, (os.getpid(), signal.SIGINT)).start()
-        try:
+        with pytest.raises(KeyboardInterrupt):
             spin(y, 2**40)
-        except KeyboardInterrupt:
-            spin(y, 2)
-            print("interrupted")
-    """
-    command = [sys.executable, "-c", textwrap.dedent(source)]
-    assert subprocess.check_output(command, text=True, timeout=120) == "interrupted\n"
+        y[()] = 0
+        spin(y, 2)
+        return 0 < y < 1
+
+    spin(y := np.zeros((), np.float32), 2)
+    assert in_children(work, 1) == [0]
 
 
 def test_a_possible_race_warns_once():

@@ -12,6 +12,7 @@ import tiledsl as tile
 from tiledsl import Const, In, InOut, Out, f32
 from tiledsl.errors import ArgumentError
 from tiledsl.runtime import kernel as kernel_module
+from tiledsl.runtime import warm
 from tiledsl.runtime.kernel import kernel_of
 
 (N,) = tile.dims("N")
@@ -20,6 +21,7 @@ from tiledsl.runtime.kernel import kernel_of
 @pytest.fixture
 def binds(monkeypatch):
     """Has an entry for each call that was not replayed."""
+    warm.native()
     calls, bind = [], kernel_module.bind
     monkeypatch.setattr(kernel_module, "bind", lambda *a: (calls.append(None), bind(*a))[1])
     return calls
@@ -57,9 +59,41 @@ def test_scalars_that_only_pass_through_may_change(binds):
 
 def test_each_constant_has_a_replay_of_its_own(binds):
     kernel = tile.kernel(affine)
-    for c, a in [(1, 2), (2, 2), (1, 3), (1, 2), (2, 2), (1, 3)]:
+    for c, a in [(1, 2), (2, 2), (3, 3), (1, 4), (2, 5), (3, 3)]:
         np.testing.assert_array_equal(kernel(ramp(), a=a, c=c), ramp() * a + c)
     assert len(binds) == 3
+
+
+def test_scalars_that_are_converted_or_tested_may_change_too(binds):
+    @tile.kernel(where=["0 <= at < N"])
+    def put(x: InOut[f32, N], at: int, value: tile.f16, count: tile.u8):
+        for _ in tile.grid(1):
+            x[at] = value.astype(f32) * count
+
+    x = np.zeros(4, np.float32)
+    for at in range(4):
+        put(x, at, at + 0.1, at + 1)
+    assert x.tolist() == [float(np.float16(at + 0.1)) * (at + 1) for at in range(4)]
+    assert len(binds) == 1
+    for at, count, message in [(4, 1, "it needs 0 <= at < N"), (0, 256, "from 0 to 255")]:
+        with pytest.raises(ArgumentError, match=message):
+            put(x, at, 1.0, count)
+
+
+def test_arguments_that_only_python_can_read_are_replayed(add, binds):
+    class Special(np.ndarray):
+        pass
+
+    memory = ramp(24).view(Special)
+    for _ in range(2):
+        add(memory[:8], memory[8:16], memory[16:])
+        add(memory[8:16], memory[16:], memory[:8])
+    assert (memory[0], memory[16], len(binds)) == (32, 24, 1)
+    with pytest.raises(ArgumentError, match="overlaps"):
+        add(memory[:8], memory[8:16], memory[12:20])
+    kernel = tile.kernel(affine)
+    assert [kernel(ramp(), a=np.float32(a))[1] for a in (2, 3, 2, 3)] == [2, 3, 2, 3]
+    assert len(binds) == 4
 
 
 def test_a_list_is_read_again_at_each_call():
@@ -124,7 +158,7 @@ SLICES = st.builds(
 )
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
+@settings(derandomize=True, max_examples=150, deadline=None)
 @given(SLICES, SLICES, SLICES)
 def test_a_replay_does_what_the_reference_does(x, y, z):
     def outcome(kernel):

@@ -57,6 +57,11 @@ class Call:
     library: Library
     """The first array's. It allocates, and names the device and the stream."""
 
+    @property
+    def pending(self) -> set[int]:
+        """The streams that some arrays name as still working on them."""
+        return {view.ready_on for view in self.views.values() if view.ready_on is not None}
+
     def returned(self, allocated: Mapping[str, object]) -> object:
         """The only `Out`, a tuple of several, or None."""
         arrays = tuple(
@@ -194,7 +199,7 @@ class _Binder:
             groups={dim.name: len(runs) for dim, runs in groups.items() if len(runs) > 1},
         )
         _test_hashable(binding)
-        _test_where(signature, binding, sizes, self._numbers)
+        verify_where(signature, binding, sizes, self._numbers)
         for dim, runs in groups.items():
             sizes.update(zip(binding.group_dims(dim), (size for size, _ in runs), strict=False))
         results = tuple(array.name for array in arrays if array.role is Role.OUT)
@@ -296,7 +301,7 @@ def _test_hashable(binding: Binding) -> None:
         raise ArgumentError(f"constants ({names}) must be hashable: {error}") from error
 
 
-def _test_where(
+def verify_where(
     signature: Signature, binding: Binding, sizes: Mapping[Sym, int], numbers: Mapping[str, Number]
 ) -> None:
     if not signature.where:

@@ -22,7 +22,7 @@ from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.placements import fresh_placement
 from tiledsl.runtime.processors import Processor, host_target
 from tiledsl.runtime.promises import is_checked, verify_promises
-from tiledsl.runtime.scalars import POSITIVE_RANGE, element, word
+from tiledsl.runtime.scalars import element, is_positive, word
 from tiledsl.runtime.script import Script
 from tiledsl.runtime.stages import Specialization
 
@@ -81,7 +81,7 @@ class Prepared:
         inputs = {**self.words, **{name: view.address for name, view in call.views.items()}}
         outputs, hidden = {}, {}
         with self.processor.scope():
-            library, stream = call.library, current_stream(call.library, call.views.values())
+            library, stream = call.library, current_stream(call.library, call.pending)
             for name, output in call.missing.items():
                 zeroed = name in special.uncovered
                 outputs[name], inputs[name] = library.allocate(output.shape, output.dtype, zeroed)
@@ -115,7 +115,7 @@ class Planner:
             problem.positive,
         )
         planned = self._planned.get(key, lambda: self._plan(special, problem))
-        words = _scalar_words(call, special)
+        words = scalar_words(call, special)
         if (script := planned.script) is None or not script.serves(words):
             trace = planned.host.trace(call.sizes, problem.arrays, call.numbers)
             with processor.scope():
@@ -123,7 +123,7 @@ class Planner:
             planned.script = script
         if checked:
             with processor.scope():
-                stream = current_stream(call.library, call.views.values())
+                stream = current_stream(call.library, call.pending)
                 verify_promises(self._specializations.definition.signature, call, stream)
         return Prepared(call, special, processor, script, words, checked)
 
@@ -143,7 +143,6 @@ def problem_of(call: Call, special: Specialization) -> Problem:
             raise unmet(
                 condition, {s.name: n for s, n in values.items() if s in condition.variables}
             )
-    low, high = POSITIVE_RANGE
     floats = (value for value in kernel.scalars if value.dtype.is_float)
     return Problem(
         dims | {s: number for s, number in integers.items() if s in special.shaping_integers},
@@ -151,11 +150,11 @@ def problem_of(call: Call, special: Specialization) -> Problem:
             array.name: call.placements.get(array.name) or fresh_placement((array.shape[0].offset,))
             for array in kernel.arrays
         },
-        frozenset(v.name for v in floats if low < float(element(numbers[v.name], v.dtype)) < high),
+        frozenset(v.name for v in floats if is_positive(float(element(numbers[v.name], v.dtype)))),
     )
 
 
-def _scalar_words(call: Call, special: Specialization) -> dict[str, int]:
+def scalar_words(call: Call, special: Specialization) -> dict[str, int]:
     kernel, numbers = special.kernel, call.numbers
     words = {symbol.name: int(numbers[symbol.name]) for symbol in kernel.integers}
     return words | {v.name: word(element(numbers[v.name], v.dtype)) for v in kernel.scalars}

@@ -14,16 +14,16 @@ from tiledsl import check
 from tiledsl.capability import Target, load_target
 from tiledsl.errors import ArgumentError, TargetError
 from tiledsl.frontend import Definition
-from tiledsl.runtime import warm
 from tiledsl.runtime.arguments import bind, by_name
 from tiledsl.runtime.backends import backend_for
 from tiledsl.runtime.calls import Planner, Specializations, interpret, problem_of
 from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.processors import Gpu, choose_processor, host_target
 from tiledsl.runtime.promises import is_checked
+from tiledsl.runtime.replay import MISS
 from tiledsl.runtime.scalars import describe
 from tiledsl.runtime.staging import Staged
-from tiledsl.runtime.warm import MISS
+from tiledsl.runtime.warm import Replays
 
 Function = Callable[..., object]
 TargetName = str | os.PathLike[str] | Target
@@ -64,15 +64,16 @@ class Kernel:
         self._specializations, self._options, self._variants = specializations, options, variants
         self._pins = dict(options.pins)
         self._planner = Planner(specializations, self._pins)
-        self._replays: Memo[bytes, warm.Replay] = Memo(warm.MOST_KEYS)
-        self._describe: warm.Describe = warm.undescribed
-        self._find_replay = self._replays.items.get
+        self._replays = Replays()
         functools.update_wrapper(self, self.definition.fn, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
-        key, values = self._describe(args, kwargs)
-        replay = self._find_replay(key)
+        replays = self._replays
+        key, values = replays.describe(args, kwargs)
+        replay = replays.find(key)
         if replay is not None and (result := replay(values, args, kwargs)) is not MISS:
+            return result
+        if (result := replays.try_python_key(args, kwargs)) is not MISS:
             return result
         with self._naming_errors():
             return self._call(args, kwargs)
@@ -135,8 +136,7 @@ class Kernel:
                 return call.returned(staged.bring_back(allocated))
         prepared = self._planner.prepare(call, processor)
         allocated = prepared.run()
-        if warm.remember(self._replays, signature, prepared, args, kwargs):
-            self._describe = warm.native().describe
+        self._replays.remember(signature, prepared, args, kwargs)
         return call.returned(allocated)
 
     def _variant(self, options: _Options) -> Kernel:

@@ -39,6 +39,10 @@ def read_number(name: str, argument: object, dtype: DType) -> Number:
     return bool(number) if dtype is bool_ else int(number)
 
 
+def is_positive(number: float) -> bool:
+    return POSITIVE_RANGE[0] < number < POSITIVE_RANGE[1]
+
+
 def element(number: Number, dtype: DType) -> NDArray[Any]:
     """A rank-0 array. A float is rounded to `dtype` as by a cast."""
     if not dtype.is_float:

@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from tiledsl.ir.expr import Expr
+from tiledsl.language.tile import Size
 
 _LIBRARIES = {*sys.stdlib_module_names, "ml_dtypes", "numpy", "tiledsl", "torch"} - {"builtins"}
 """Nobody edits these in a running process."""
@@ -45,12 +45,12 @@ class Watch:
     def _follow(self, read: Callable[[], object]) -> None:
         value = read()
         # Dims are resolved once, when the kernel is decorated.
-        if not isinstance(value, Expr) and not _is_library(value):
+        if not isinstance(value, Size) and not _is_library(value):
             self.readings.append((read, value))
             self._visit(value)
 
     def _visit(self, value: Any) -> None:
-        if id(value) in self._seen or isinstance(value, str | int | float | Expr | None):
+        if id(value) in self._seen or isinstance(value, str | int | float | Size | None):
             return
         self._seen[id(value)] = value
         for part in self._parts(value):

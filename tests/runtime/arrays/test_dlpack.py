@@ -1,4 +1,4 @@
-from types import SimpleNamespace
+from types import ModuleType, SimpleNamespace
 
 import numpy as np
 import pytest
@@ -29,11 +29,12 @@ class Standard(Foreign):
     device = "here"
 
     def __array_namespace__(self):
-        def zeros(shape, dtype, device):
-            assert device == self.device
-            return Standard(np.zeros(shape, dtype))
+        return standard
 
-        return SimpleNamespace(__name__="standard", zeros=zeros, float32=np.float32)
+
+standard = ModuleType("standard")
+standard.float32 = np.float32
+standard.zeros = lambda shape, dtype, device: {"here": Standard}[device](np.zeros(shape, dtype))
 
 
 @pytest.mark.parametrize("wrap", [Foreign, Old])

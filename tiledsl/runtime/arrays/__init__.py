@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tiledsl.errors import ArgumentError
 from tiledsl.runtime.arrays.cuda_arrays import download, is_a, view_cuda_array, view_cupy
 from tiledsl.runtime.arrays.dlpack import view_dlpack
 from tiledsl.runtime.arrays.ndarrays import NUMPY, view_ndarray
@@ -20,6 +21,8 @@ __all__ = ["NUMPY", "Library", "View", "contents", "current_stream", "view_of"]
 def view_of(name: str, argument: object) -> View | None:
     """None if the argument called `name` is no array."""
     if isinstance(argument, np.ndarray):
+        if is_a(argument, "numpy.ma", "MaskedArray"):
+            raise ArgumentError(f"`{name}` must be a plain array, but has a mask")
         return view_ndarray(argument)
     if is_a(argument, "torch", "Tensor"):
         from tiledsl.runtime.arrays.tensors import view_tensor
@@ -35,11 +38,11 @@ def view_of(name: str, argument: object) -> View | None:
     return view_dlpack(name, argument) if has_dlpack else None
 
 
-def current_stream(library: Library, views: Iterable[View]) -> int:
-    """The stream of `library`. An array that names another stream as its own is waited for."""
+def current_stream(library: Library, pending: Iterable[int]) -> int:
+    """The stream of `library`. Any other among the `pending` ones is waited for."""
     stream = library.stream()
-    for other in {view.ready_on for view in views}:
-        if other is not None and other != stream:
+    for other in pending:
+        if other != stream:
             driver.synchronize(other)
     return stream
 

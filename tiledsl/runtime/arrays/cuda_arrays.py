@@ -7,7 +7,7 @@ import math
 import sys
 import weakref
 from collections.abc import Callable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -23,49 +23,53 @@ LEGACY_STREAM = 1
 _ALLOCATION_ALIGNMENT = 256
 
 
+@dataclass(frozen=True)
 class Cupy(Library):
-    def __init__(self, device: int) -> None:
-        self.device, self._cupy = device, sys.modules["cupy"]
+    device: int
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
-        array = (self._cupy.zeros if zeroed else self._cupy.empty)(shape, dtype.numpy)
+        cupy = sys.modules["cupy"]
+        with cupy.cuda.Device(self.device):
+            array = (cupy.zeros if zeroed else cupy.empty)(shape, dtype.numpy)
         return array, array.data.ptr
 
     def stream(self) -> int:
-        return int(self._cupy.cuda.get_current_stream(self.device).ptr)
+        return int(sys.modules["cupy"].cuda.get_current_stream(self.device).ptr)
 
 
+@dataclass(frozen=True)
 class Pycuda(Library):
     """It has no current stream, so work goes on the default one."""
 
-    def __init__(self, device: int, allocator: Callable[[int], object]) -> None:
-        self.device, self._allocator = device, allocator
+    device: int
+    allocator: Callable[[int], object]
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
-        array = sys.modules["pycuda.gpuarray"].GPUArray(shape, dtype.numpy, self._allocator)
-        address = int(array.gpudata) if array.size else 0
-        if zeroed:
-            # PyCUDA's own `zeros` would compile a kernel with nvcc.
-            driver.zero(address, array.nbytes, 0)
+        with driver.device(self.device).entered():
+            array = sys.modules["pycuda.gpuarray"].GPUArray(shape, dtype.numpy, self.allocator)
+            address = int(array.gpudata) if array.size else 0
+            if zeroed:
+                # PyCUDA's own `zeros` would compile a kernel with nvcc.
+                driver.zero(address, array.nbytes, 0)
         return array, address
 
 
+@dataclass(frozen=True)
 class Driver(Library):
     """Allocates for arrays whose library offers no way to."""
 
     device: int
-
-    def __init__(self, device: int, stream: int) -> None:
-        self.device, self._stream = device, stream
+    fixed_stream: int
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
-        array = DeviceArray(self, dtype, shape, row_major(shape, dtype.itemsize))
-        if zeroed:
-            driver.zero(array.address, math.prod(shape) * dtype.itemsize, self._stream)
+        with driver.device(self.device).entered():
+            array = DeviceArray(self, dtype, shape, row_major(shape, dtype.itemsize))
+            if zeroed:
+                driver.zero(array.address, math.prod(shape) * dtype.itemsize, self.fixed_stream)
         return array, array.address
 
     def stream(self) -> int:
-        return self._stream
+        return self.fixed_stream
 
 
 class DeviceArray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+from dataclasses import dataclass, field
 from typing import Any
 
 from tiledsl.errors import ArgumentError
@@ -73,21 +74,23 @@ def capsule_contents(capsule: object) -> int:
     return int(_capsule_pointer(capsule, _capsule_name(capsule)))
 
 
+@dataclass(frozen=True)
 class Namespace(Library):
     """A library that follows the array API standard."""
 
-    def __init__(self, sample: Any, device: int | None) -> None:
-        self._namespace, self._place = sample.__array_namespace__(), sample.device
-        self.device = device
+    device: int | None
+    namespace: Any
+    place: object = field(compare=False)
+    """The library's own name for the device."""
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
-        if not hasattr(self._namespace, dtype.numpy.name):
-            raise no_such_dtype(self._namespace.__name__, dtype)
-        theirs = getattr(self._namespace, dtype.numpy.name)
-        array = self._namespace.zeros(shape, dtype=theirs, device=self._place)
+        if not hasattr(self.namespace, dtype.numpy.name):
+            raise no_such_dtype(self.namespace.__name__, dtype)
+        theirs = getattr(self.namespace, dtype.numpy.name)
+        array = self.namespace.zeros(shape, dtype=theirs, device=self.place)
         view = view_dlpack("the output", array)
         if view.dtype is not dtype:
-            raise no_such_dtype(self._namespace.__name__, dtype)
+            raise no_such_dtype(self.namespace.__name__, dtype)
         return array, view.address
 
 
@@ -103,7 +106,7 @@ def view_dlpack(name: str, array: Any) -> View:
     tensor, flags = _unpack(name, capsule)
     library: Library = NUMPY if device is None else Driver(device, 0)
     if hasattr(array, "__array_namespace__"):
-        library = Namespace(array, device)
+        library = Namespace(device, array.__array_namespace__(), array.device)
     known = _DTYPES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None
     dtype = known or f"DLPack's type {tensor.code} of {tensor.lanes} x {tensor.bits} bits"
     itemsize, shape = max(tensor.bits // 8, 1), tuple(tensor.shape[: tensor.ndim])

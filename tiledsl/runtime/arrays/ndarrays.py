@@ -11,6 +11,9 @@ from numpy.typing import NDArray
 from tiledsl.ir.dtypes import DType
 from tiledsl.runtime.arrays.view import Library, View, from_numpy_dtype
 
+_WRITEABLE = 0x400
+WRITE_FLAGS = _WRITEABLE | 1 << 31
+"""The other marks the results of `broadcast_arrays`, which NumPy writes only with a warning."""
 _OBJECT_HEAD = ctypes.c_char * object.__basicsize__
 
 
@@ -25,7 +28,7 @@ class Ndarray(ctypes.Structure):
         ("strides", ctypes.c_void_p),
         ("base", ctypes.c_void_p),
         ("dtype", ctypes.c_void_p),
-        ("flags", ctypes.c_int),
+        ("flags", ctypes.c_uint),
     )
 
 
@@ -43,6 +46,8 @@ class Descriptor(ctypes.Structure):
 
 
 class Numpy(Library):
+    device = None
+
     def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
         array = (np.zeros if zeroed else np.empty)(shape, dtype.numpy)
         return array, Ndarray.from_address(id(array)).data
@@ -53,5 +58,6 @@ NUMPY = Numpy()
 
 def view_ndarray(array: NDArray[Any]) -> View:
     dtype, shape, strides = from_numpy_dtype(array.dtype), array.shape, array.strides
-    address, read_only = array.__array_interface__["data"]
-    return View(array, NUMPY, address, dtype, shape, strides, array.itemsize, not read_only)
+    fields = Ndarray.from_address(id(array))
+    writable = fields.flags & WRITE_FLAGS == _WRITEABLE
+    return View(array, NUMPY, fields.data, dtype, shape, strides, array.itemsize, writable)

@@ -19,9 +19,9 @@ MEMORY_DTYPES = {dtype.numpy: dtype for dtype in DTYPES.values() if dtype.bits >
 
 
 class Library:
-    """The library that an array belongs to, on the array's device."""
+    """The library that an array belongs to, on the array's device. Equal ones act alike."""
 
-    device: int | None = None
+    device: int | None
     """The ordinal of a GPU, or None for the host."""
     versioned = False
     """Whether `mark_written` does anything."""

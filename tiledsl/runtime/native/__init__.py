@@ -19,6 +19,7 @@ from tiledsl.runtime.native.launch import Launch
 from tiledsl.runtime.promises import VARIABLE
 
 _METH_FASTCALL = 0x80
+_NO_KEY = b""
 
 
 class _Method(ctypes.Structure):
@@ -46,7 +47,7 @@ class _Exchange(ctypes.Structure):
 _new_builtin = ctypes.PYFUNCTYPE(
     ctypes.py_object, ctypes.c_void_p, ctypes.py_object, ctypes.c_void_p
 )(("PyCFunction_NewEx", ctypes.pythonapi))
-_immortalize = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
+_add_reference = ctypes.PYFUNCTYPE(None, ctypes.py_object)(("Py_IncRef", ctypes.pythonapi))
 
 
 class Native:
@@ -59,7 +60,7 @@ class Native:
         # This loads LLVM, which `import tiledsl` should not wait for.
         from tiledsl.runtime.cpu.loader import HOST, Library
 
-        _immortalize(self)
+        _add_reference(self)
         parts = HOST.triple, worker.LLVM_VERSION, sys.version
         binary = cache.cached_bytes("native", parts, lambda: _build(HOST))
         self._library = Library(binary, "describe", "launch", "enqueue")
@@ -68,8 +69,12 @@ class Native:
         memory = bytearray(ctypes.sizeof(Known))
         known = self._known = Known.from_buffer(memory)
         known.variable = ctypes.addressof(self._variable)
-        known.int, known.float, known.true, known.ndarray = int, float, True, np.ndarray
+        known.int, known.float, known.true = int, float, True
+        known.float64, known.ndarray = np.float64, np.ndarray
         known.requires_grad, known.is_neg = "requires_grad", "is_neg"
+        for place in range(len(known.recent)):
+            _add_reference(_NO_KEY)
+            known.recent[place] = id(_NO_KEY)
         self._methods: list[_Method] = []
         self.describe, self.launch = (
             self._builtin("describe", memory),

@@ -17,7 +17,7 @@ from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.llvm.module import Module
 from tiledsl.codegen.llvm.types import DOUBLE, I1, I8, I32, I64, PTR, VOID, Array, Value, constant
 from tiledsl.runtime.arrays.dlpack import Tensor
-from tiledsl.runtime.arrays.ndarrays import Descriptor, Ndarray
+from tiledsl.runtime.arrays.ndarrays import WRITE_FLAGS, Descriptor, Ndarray
 from tiledsl.runtime.native.cfunction import NULL, Builtin, long
 from tiledsl.runtime.scalars import POSITIVE_RANGE
 
@@ -25,8 +25,9 @@ MOST_ARGUMENTS = 32
 """With more, the key is empty."""
 _MOST_AXES = 16
 _KEY_WORDS = 2 + MOST_ARGUMENTS * (12 + 2 * _MOST_AXES) + MOST_ARGUMENTS**2
-_WRITE_FLAGS = 0x400 | 1 << 31
-"""NumPy's WRITEABLE, and its mark on arrays that may be written only with a warning."""
+_RECENT_BITS = 9
+_FIBONACCI = 0x9E3779B97F4A7C15
+"""2**64 over the golden ratio, which spreads a sum into the top bits of its product."""
 
 
 class Known(ctypes.Structure):
@@ -36,6 +37,7 @@ class Known(ctypes.Structure):
         ("variable", ctypes.c_void_p),
         ("int", ctypes.py_object),
         ("float", ctypes.py_object),
+        ("float64", ctypes.py_object),
         ("true", ctypes.py_object),
         ("ndarray", ctypes.py_object),
         ("requires_grad", ctypes.py_object),
@@ -43,6 +45,7 @@ class Known(ctypes.Structure):
         ("export", ctypes.c_void_p),
         ("tensor", ctypes.py_object),
         ("parameter", ctypes.py_object),
+        ("recent", ctypes.c_void_p * 2**_RECENT_BITS),
     )
 
 
@@ -115,7 +118,7 @@ class Describe(Builtin):
             self._ndarray(argument)
         with self.when(self.binary("or", self._is(kind, "tensor"), self._is(kind, "parameter"))):
             self._tensor(argument)
-        with self.when(self._is(kind, "float")):
+        with self.when(self.binary("or", self._is(kind, "float"), self._is(kind, "float64"))):
             self._float(argument)
         with self.when(self._is(kind, "int")):
             self._int(argument)
@@ -149,7 +152,7 @@ class Describe(Builtin):
             for name in ("data", "ndim", "shape", "strides", "dtype", "flags")
         )
         with self.when(self.compare("ule", rank, _MOST_AXES)):
-            self._push(_Kind.NDARRAY, dtype, self.binary("and", flags, _WRITE_FLAGS))
+            self._push(_Kind.NDARRAY, dtype, self.binary("and", flags, WRITE_FLAGS))
             itemsize = self.field(dtype, Descriptor, "itemsize")
             self._geometry(address, self.widened(rank), shape, strides, long(1), itemsize)
 
@@ -215,10 +218,32 @@ class Describe(Builtin):
                 distance = self.sub(self.item(self._values, i), self.item(self._values, j))
                 self._push(self.add(self.mul(i, MOST_ARGUMENTS), j), distance)
 
+    def _interned_key(self) -> Value:
+        """A recent key is given again as the same object, whose hash Python has kept."""
+        length = self.load(I64, self._length)
+        with self.loop(0, length, carried=[long(0)]) as each:
+            rotated = self.lanewise("fshl", each.carried[0], each.carried[0], long(7))
+            each.carried = [self.add(rotated, self.item(self._key, each.index))]
+        place = self.binary("lshr", self.mul(each.carried[0], _FIBONACCI), 64 - _RECENT_BITS)
+        slot = self.offset(self.offset(self._known, Known.recent.offset), place, PTR)
+        old, size = self.load(PTR, slot), self.mul(length, 8)
+
+        def differs() -> list[Value]:
+            contents = self.external("PyBytes_AsString", PTR, old)
+            return [self.compare("ne", self.external("memcmp", I32, contents, self._key, size), 0)]
+
+        as_long = self.compare("eq", self.external("PyBytes_Size", I64, old), size)
+        with self.when(self.choose(as_long, differs, lambda: [constant(I1, True)])[0]):
+            new = self.external("PyBytes_FromStringAndSize", PTR, self._key, size)
+            self.return_if(self.is_null(new), NULL)
+            self.store(new, slot)
+            self.external("Py_DecRef", VOID, old)
+        self.external("Py_IncRef", VOID, key := self.load(PTR, slot))
+        return key
+
     def _result(self, count: Value) -> Value:
-        size = self.mul(self.load(I64, self._length), 8)
         parts = (
-            self.external("PyBytes_FromStringAndSize", PTR, self._key, size),
+            self._interned_key(),
             self.external("PyByteArray_FromStringAndSize", PTR, self._values, self.mul(count, 8)),
         )
         pair = self.external("PyTuple_New", PTR, long(2))

@@ -5,7 +5,9 @@ import pytest
 from mock_cuda import MockCuda
 
 from tiledsl.errors import DeviceError
+from tiledsl.runtime import processors
 from tiledsl.runtime.cuda import driver
+from tiledsl.runtime.memo import Memo
 
 BACKENDS = {
     "numpy": lambda kernel: kernel.on("numpy"),
@@ -13,8 +15,7 @@ BACKENDS = {
     "simulated": lambda kernel: kernel.on("sm_90", simulate=True),
     "gpu": lambda kernel: kernel.on("sm_90"),
 }
-ON_GPU = pytest.param("gpu", marks=pytest.mark.gpu)
-COMPILED = ["cpu"]
+COMPILED = ["cpu", "simulated", pytest.param("gpu", marks=pytest.mark.gpu)]
 
 
 @functools.cache
@@ -57,6 +58,7 @@ def cuda(monkeypatch):
     """A mock driver with two Hopper GPUs, and no current context."""
     mock = MockCuda(pytest.importorskip("cuda.bindings.driver"))
     monkeypatch.setattr(driver, "bindings", lambda: mock)
+    monkeypatch.setattr(processors, "_executors", Memo(None))
     driver.device.cache_clear()
     yield mock
     driver.device.cache_clear()

@@ -69,7 +69,7 @@ def choose_processor(call: Call, target: Target | None, simulate: bool) -> Proce
     """With no `target`, a call runs where its arrays are."""
     device = call.library.device
     if target is None:
-        return Host(host_target()) if device is None else _gpu(device, None)
+        return Host(host_target()) if device is None else _gpu(driver.device(device), None)
     if simulate or target.backend == "cpu":
         if device is not None:
             raise ArgumentError(
@@ -80,14 +80,14 @@ def choose_processor(call: Call, target: Target | None, simulate: bool) -> Proce
     if target.backend != "nvidia":
         raise DeviceError(f"kernels can be checked for {target}, but cannot yet run on it")
     if device is not None:
-        return _gpu(device, target)
+        return _gpu(driver.device(device), target)
     for name, view in call.views.items():
         if view.library is not NUMPY:
             raise ArgumentError(
                 f"`{name}` must be on a GPU, or be a NumPy array, to run on {target}, "
                 "but is another library's array on the CPU"
             )
-    return _gpu(driver.current_device().ordinal, target)
+    return _gpu(driver.current_device(), target)
 
 
 @functools.cache
@@ -106,12 +106,14 @@ def _host(target: Target) -> Host:
 
 
 @functools.lru_cache(maxsize=64)
-def _gpu(device: int, target: Target | None) -> Gpu:
-    major, minor = driver.device(device).capability
+def _gpu(device: driver.Device, target: Target | None) -> Gpu:
+    major, minor = device.capability
     if target is None:
         target = target_for_compute_capability(major, minor)
     # Code for a chip with a letter, such as sm_90a, runs on no other. The rest runs on later ones.
     chip, own = target.llvm.cpu.removeprefix("sm_"), 10 * major + minor
     if not (int(chip) <= own if chip.isdigit() else int(chip[:-1]) == own):
-        raise DeviceError(f"GPU {device} is an sm_{own}, so it cannot run code for {target}")
-    return Gpu(replace(target, cores=driver.device(device).cores), device)
+        raise DeviceError(
+            f"GPU {device.ordinal} is an sm_{own}, so it cannot run code for {target}"
+        )
+    return Gpu(replace(target, cores=device.cores), device.ordinal)

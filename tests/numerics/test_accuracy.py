@@ -9,7 +9,6 @@ import pytest
 from numerics import fit
 from numerics.expansions import (
     assert_same,
-    claims,
     computed,
     evaluate,
     every_code,
@@ -25,11 +24,13 @@ from numerics.expansions import (
 from tiledsl import numerics
 from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import bf16, f16, f32, f64
+from tiledsl.ir.primitives import FLOATS, Primitive
 from tiledsl.numerics import coefficients
 
 SPEC = (Path(__file__).parents[2] / "spec" / "numerics.md").read_text()
-ROWS = re.findall(r"^\| `(\w+)` \| ([\d.]+) \| ([\d.]+) \|", SPEC, re.MULTILINE)
-STATED = {name: {f32: float(single), f64: float(double)} for name, single, double in ROWS}
+ROWS = re.findall(r"^\| `(\w+)` \| ([\d.]+) \| ([\d.]+) \| ?([\d.]*) \|", SPEC, re.MULTILINE)
+STATED = {name: {f32: float(single), f64: float(double)} for name, single, double, _ in ROWS}
+STATED_FOR_NVIDIA = {name: float(error) for name, _, _, error in ROWS if error}
 EXACT = {"sign", "isnan", "isinf"}
 UNARY = [name for name in STATED if numerics.FUNCTIONS[name].arity == 1]
 
@@ -56,12 +57,28 @@ def test_the_stated_error_holds_on_many_arguments(name, dtype, count):
     assert worst <= STATED[name][dtype]
 
 
-@pytest.mark.parametrize("name", ["exp", "tanh", "sigmoid", "erf"])
-def test_a_chips_own_exp2_shortens_the_expansion_and_keeps_it_accurate(name):
-    primitive, native = numerics.FUNCTIONS[name], claims(numerics.EXP2)
-    assert len(expand(primitive, f32, native=native).ops) < len(expand(primitive, f32).ops)
+def two_ulps_off(builder, op):
+    """A chip whose instructions are as far from the nearest float as NVIDIA's may be."""
+    if op.primitive not in (numerics.EXP2, numerics.RSQRT, numerics.ROUGH_DIV):
+        return None
+
+    def meaning(*operands):
+        result = op.primitive.meaning(*(x.astype(np.float64) for x in operands)).astype(np.float32)
+        steps = np.random.default_rng(len(operands)).choice((-2, 2), result.shape).astype(np.int32)
+        ordinary = (np.abs(result) > 1e-44) & (np.abs(result) < 3.4e38)
+        return np.where(ordinary, result.view(np.int32) + steps, result.view(np.int32)).view(
+            np.float32
+        )
+
+    return builder.map(Primitive("rough", op.primitive.arity, FLOATS, meaning), *op.operands)
+
+
+@pytest.mark.parametrize("name", STATED_FOR_NVIDIA)
+def test_a_chips_own_instructions_shorten_the_expansion_and_keep_it_accurate(name):
+    primitive = numerics.FUNCTIONS[name]
+    assert len(expand(primitive, f32, native=two_ulps_off).ops) < len(expand(primitive, f32).ops)
     arguments = sample(primitive, f32, 15_000, np.random.default_rng(0))
-    assert worst_error(primitive, *arguments, native=native) <= 4
+    assert worst_error(primitive, *arguments, native=two_ulps_off) <= STATED_FOR_NVIDIA[name]
 
 
 @pytest.mark.parametrize("dtype", [f32, f64])

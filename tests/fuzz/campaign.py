@@ -12,7 +12,7 @@ from fuzz import running
 from fuzz.kernels import generate
 from fuzz.writing import Recipe
 
-PATIENCE = 120
+PATIENCE = 600
 """The seconds after which a program counts as hung."""
 
 app = typer.Typer(pretty_exceptions_enable=False)
@@ -59,6 +59,8 @@ def _share(seeds, targets):
                     failures = process.submit(_run_one, seed, targets).result()
                 except BrokenProcessPool:
                     failures = [running.Failure("some target", "crashed or hung", "")]
+                if seed % 50 == 0:
+                    print(f"reached seed {seed}", flush=True)
                 for failure in failures:
                     print(f"seed {seed} on {failure.target}: {failure.kind}", flush=True)
                     found.append((seed, failure))

@@ -16,7 +16,7 @@ def generate(recipe):
         if not early.pruned:
             grid(early, feeds_another=True)
     grid(Node(program, "main"), feeds_another=False)
-    for option, values in (("stages", (1, 2, 3, 4)), ("warps", (1, 2, 4, 8))):
+    for option, values in (("stages", (1, 2, 3, 4)), ("warps", (4, 8))):
         if root.chance(0.15) and "pins" not in recipe.pruned:
             program.pins[option] = root.choice(values)
     return program

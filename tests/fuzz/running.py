@@ -38,8 +38,7 @@ def run(program, targets):
     failures = []
     for target in targets:
         try:
-            scheduled = kernel.schedule(**program.pins) if program.pins else kernel
-            _compare(_results(TARGETS[target](scheduled), program), expected)
+            _compare(_scheduled_results(TARGETS[target](kernel), program), expected)
         except Exception as error:
             failures.append(_failure(target, error))
     return failures
@@ -84,6 +83,20 @@ def describe(program, failures):
     return "\n".join(lines + [f"# on {failure.target}: {failure.detail}" for failure in failures])
 
 
+def _scheduled_results(kernel, program):
+    """A random schedule may well not fit, and then the compiler's own is used."""
+    try:
+        return _results(kernel.schedule(**program.pins), program)
+    except KernelError as error:
+        if not (program.pins and _is_too_large(error)):
+            raise
+    return _results(kernel, program)
+
+
+def _is_too_large(error):
+    return isinstance(error, KernelError) and {d.code for d in error.diagnostics} == {"resource"}
+
+
 def _results(kernel, program):
     placed = program.placed()
     kernel(**program.arguments(placed))
@@ -103,7 +116,7 @@ def _compare(results, expected):
 
 
 def _failure(target, error):
-    if isinstance(error, KernelError) and {d.code for d in error.diagnostics} == {"resource"}:
+    if _is_too_large(error):
         return Failure(target, TOO_LARGE, str(error))
     place = traceback.extract_tb(error.__traceback__)[-1].name
     summary = re.sub(r"\d+", "#", (str(error).splitlines() or [""])[0])[:70]

@@ -115,7 +115,9 @@ class _Inversion:
         bounded_by = {v: self._vocabulary.reach([v, self._counts[v] or v]) for v in slopes}
 
         def weight(variable: Sym) -> tuple[tuple[int, ...], int]:
-            """A loop outweighs those that divide up one of its turns."""
+            """A loop over blocks outweighs those that divide up one block."""
+            if self._blocks.isdisjoint(slopes[variable].symbols):
+                return self._magnitude(slopes[variable]), 0
             inside = [slopes[v] for v in slopes if variable in bounded_by[v]]
             return max(map(self._magnitude, inside)), len(inside)
 

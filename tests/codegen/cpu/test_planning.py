@@ -1,0 +1,82 @@
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+from programs import accepted
+
+from tiledsl import check, f32, frontend
+from tiledsl.capability import load_target
+from tiledsl.codegen.backend import Placement, Problem
+from tiledsl.codegen.cpu.backend import CpuBackend
+from tiledsl.errors import KernelError
+from tiledsl.ir.expr import Sym
+
+TARGET = dataclasses.replace(load_target("sapphirerapids"), cores=16)
+
+
+def planner(kernel):
+    ir = frontend.translate_defaults(kernel, TARGET, T=f32)
+    ir = check.prove(ir).apply(ir)
+
+    def plan(pins=(), **dims):
+        sizes, arrays = {Sym(name): size for name, size in dims.items()}, {}
+        for array in ir.arrays:
+            shape = tuple(extent.evaluate(sizes) for extent in array.shape)
+            strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+            arrays[array.name] = Placement(shape, strides, 16)
+        return CpuBackend().plan(ir, TARGET, Problem(sizes, arrays), dict(pins))
+
+    return plan
+
+
+@pytest.fixture(scope="module")
+def linear():
+    return planner(accepted.linear)
+
+
+@pytest.fixture(scope="module")
+def softmax():
+    return planner(accepted.softmax)
+
+
+def test_all_lengths_share_a_handful_of_compilations(linear, softmax):
+    lengths = [*range(1, 20), *range(20, 501, 37)]
+    assert len({softmax(M=n, N=n).key for n in lengths}) == 1
+    assert len({linear(M=n, N=n, K=n).key for n in lengths}) == 3
+
+
+@pytest.mark.parametrize("size", [512, 1000, 4096])
+def test_every_thread_gets_a_program_whose_panels_fit_its_cache(linear, size):
+    sizes = linear(M=size, N=size, K=size).choices.sizes
+    assert math.ceil(size / sizes["m"]) * math.ceil(size / sizes["n"]) >= TARGET.cores
+    assert 4 * sizes["n"] * sizes["k"] <= TARGET.caches[1] * 0.65
+
+
+def test_tiles_do_not_grow_with_the_work(linear):
+    small, large = (linear(M=n, N=n, K=n).choices.sizes for n in (1 << 14, 1 << 20))
+    assert large["m"] * large["n"] <= 2 * small["m"] * small["n"] <= 4 * TARGET.caches[1]
+
+
+def test_pins_hold(linear):
+    assert linear({"m": 7, "n": 96, "k": 5}, M=99, N=99, K=99).choices.sizes == {
+        "m": 7,
+        "n": 96,
+        "k": 5,
+    }
+
+
+def test_huge_tiles_are_refused_with_advice(linear, softmax):
+    for attempt in (
+        lambda: linear({"m": 2**20, "n": 2**20}, M=2**20, N=2**20, K=64),
+        lambda: softmax(M=1, N=2**30),
+    ):
+        with pytest.raises(KernelError, match="loop over the long axis") as refusal:
+            attempt()
+        assert [found.code for found in refusal.value.diagnostics] == ["resource"]
+
+
+def test_a_large_pin_on_a_small_array_takes_little_memory():
+    x = np.ones((9, 7), np.float32)
+    y = accepted.linear.schedule(m=2**20, n=2**20)(x, x)
+    np.testing.assert_allclose(y, 7, rtol=1e-6)

@@ -1,0 +1,1 @@
+"""Runs code for CPUs that this machine may not have."""

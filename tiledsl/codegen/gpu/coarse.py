@@ -1,7 +1,8 @@
 """Cheaper `f32` math where narrow floats hide the difference.
 
-That is so for what derives from a product of narrow floats, whose own error is larger, and in a
-grid that stores nothing else. A positive scale also moves past masks and maxima, into the exponent:
+That is so for what derives from a product of narrow floats, whose own error is larger, and for
+what comes from narrow floats and is only summed or rounded to them again. A positive scale also
+moves past masks and maxima, into the exponent:
 
     s = select mask, x * scale, -inf          s = select mask, x, -inf
     m = reduce max s                    =>    m = (reduce max s) * scale
@@ -23,7 +24,7 @@ from tiledsl.ir import primitives as prim
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.dtypes import f32
 from tiledsl.ir.primitives import Primitive
-from tiledsl.ir.traversal import definitions, operands, results, rewrite, walk
+from tiledsl.ir.traversal import definitions, operands, regions, results, rewrite, users, walk
 from tiledsl.ir.types import Value
 
 _LOG2E = math.log2(math.e)
@@ -46,13 +47,27 @@ def coarsen(region: ops.Region, positive: Iterable[Value], fast: Approximations)
     return rewrite(region, _Coarsener(region, set(positive), fast).rule)
 
 
+def _hidden_by_rounding(region: ops.Region) -> set[Value]:
+    """The tiles that are computed from narrow floats, and are only summed up or stored as such."""
+    every = list(walk(region))
+    narrow: set[Value] = set()
+    for op in every:
+        if any(value.dtype.is_narrow_float or value in narrow for value in operands(op)):
+            narrow.update(results(op))
+    seen = {value for op in every for inner in regions(op) for value in inner.yields}
+    for op in reversed(every):
+        if isinstance(op, ops.Map | ops.View):
+            is_seen = op.result in seen and not op.result.dtype.is_narrow_float
+            seen.update(operands(op) if is_seen else ())
+        elif not isinstance(op, ops.Reduce):
+            seen.update(operands(op))
+    return narrow - seen
+
+
 class _Coarsener:
     def __init__(self, region: ops.Region, positive: set[Value], fast: Approximations) -> None:
         self._fast, self._made = fast, definitions(region)
-        writes = [
-            op.access.array.dtype for op in walk(region) if isinstance(op, ops.Store | ops.Atomic)
-        ]
-        self._stores_narrow = all(dtype.is_narrow_float for dtype in writes)
+        self._users, self._hidden = users(region), _hidden_by_rounding(region)
         self._positive = dict.fromkeys(positive, 1)
         """Positive scalars, with how many factors each has. Three could leave the range."""
         self._blurred: set[Value] = set()
@@ -118,7 +133,7 @@ class _Coarsener:
 
     def _cheaper(self, b: Builder, op: ops.Map) -> Value | None:
         is_blurred, fast, x = op.result in self._blurred, self._fast, op.operands[0]
-        if not is_blurred and not self._stores_narrow:
+        if not is_blurred and op.result not in self._hidden:
             return None
 
         def sigmoid(argument: Value, factor: float) -> Value:
@@ -129,8 +144,18 @@ class _Coarsener:
 
         if op.primitive in (numerics.EXP, numerics.EXP2):
             exponent = self._times(b, x, _LOG2E if op.primitive is numerics.EXP else 1)
-            return b.map(fast.exp2_flushing if is_blurred else fast.exp2, exponent)
-        if op.primitive is numerics.SIGMOID and is_blurred:
+            # After a peak is subtracted, the results are weights beside a 1.
+            shifted = self._made.get(x)
+            is_weight = (
+                isinstance(shifted, ops.Map)
+                and shifted.primitive is prim.SUB
+                and shifted.operands[1].shape != x.shape
+            )
+            return b.map(fast.exp2_flushing if is_blurred or is_weight else fast.exp2, exponent)
+        is_gate = all(
+            isinstance(u, ops.Map) and u.primitive is prim.MUL for u in self._users[op.result]
+        )
+        if op.primitive is numerics.SIGMOID and (is_blurred or is_gate):
             return sigmoid(x, 1)
         if op.primitive is prim.DIV and op.operands[1].shape != op.result.shape:
             return _by_reciprocal(b, *op.operands)
@@ -158,7 +183,7 @@ class _Coarsener:
 
 
 def _by_reciprocal(b: Builder, x: Value, divisor: Value) -> Value:
-    """One division serves many elements. A subnormal divisor is scaled, or its inverse overflows."""
+    """One division serves many elements. A subnormal divisor is scaled, lest it overflow."""
     is_tiny = b.map(prim.LT, b.map(prim.ABS, divisor), _constant(b, 2.0**-126))
     scale = b.map(prim.SELECT, is_tiny, _constant(b, 2.0**24), _constant(b, 1))
     inverse = b.map(prim.DIV, _constant(b, 1), b.map(prim.MUL, divisor, scale))

@@ -12,9 +12,9 @@ from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
 from tiledsl.codegen.backend import ALIGNMENT
+from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.facts import Facts
-from tiledsl.codegen.gpu.pipeline import contiguous_axis
-from tiledsl.codegen.gpu.staged import Await, Issue, Pack, sizes
+from tiledsl.codegen.gpu.staged import Await, Fill, Issue, Pack, sizes
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Coord, Expr
 from tiledsl.ir.layout import Digit, Layout
@@ -22,8 +22,8 @@ from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import operands, results, walk
 from tiledsl.ir.types import Shape, Value
 
-Node = Value | ops.Store
-"""A store has a layout too, which its value and its indices are brought to."""
+Node = Value | ops.Store | ops.Access
+"""A store has a layout too, and so has a ring's copy. Their operands are brought to it."""
 _Edge = Callable[[Layout], Layout | None]
 
 
@@ -107,14 +107,19 @@ def access_layout(access: ops.Access, facts: Facts, threads: int, warp: int) -> 
     return coalesced(sizes(access.shape), contiguous_axis(access, facts), vector, threads, warp)
 
 
+def product_split(bands: int, columns: int, groups: int) -> tuple[int, int]:
+    """How many groups of threads share out a product's bands of rows, and how many its columns."""
+    down = math.gcd(bands, groups)
+    return down, math.gcd(columns // 64, groups // down) if columns % 64 == 0 else 1
+
+
 def product_layouts(issue: Issue, threads: int) -> tuple[Layout, Layout]:
     """The layouts of the accumulator, and of the left operand if that is in registers."""
     unit = issue.unit
     assert unit.acc_fragment and unit.a_fragment
     rows, columns = sizes(issue.result.shape)
     groups = threads // unit.acc_fragment.threads.threads
-    down = math.gcd(rows // unit.m, groups)
-    across = math.gcd(columns // 64, groups // down) if columns % 64 == 0 else 1
+    down, across = product_split(rows // unit.m, columns, groups)
     stacked, copies = Digit(down, 0, unit.m), Digit(groups // down // across)
     return (
         Layout(
@@ -173,6 +178,7 @@ def assign_layouts(region: ops.Region, facts: Facts, threads: int, warp: int) ->
         (op if isinstance(op, ops.Store) else op.result, op.access.shape, op.access)
         for op in accesses
     ]
+    seeds += [(a, a.shape, a) for op in every if isinstance(op, Fill) for a in op.accesses]
     params = (param for op in every if isinstance(op, ops.Loop) for param in op.body.params)
     seeds += [(v, v.shape, None) for v in (*(v for op in every for v in results(op)), *params)]
     for node, shape, access in sorted(seeds, key=lambda seed: -math.prod(sizes(seed[1]))):
@@ -221,6 +227,9 @@ class _Graph:
                 self._fit(op.result, op.result.shape, operands(op))
             case ops.Store(access):
                 self._fit(op, access.shape, operands(op))
+            case Fill(_, accesses):
+                for access in accesses:
+                    self._fit(access, access.shape, access.tiles)
             case ops.Reduce(made, tiles) | ops.Scan(made, tiles):
                 self._fit(tiles[0], tiles[0].shape, (*tiles[1:], *made))
             case ops.Dot(result, acc=acc) | Issue(result, acc=acc):

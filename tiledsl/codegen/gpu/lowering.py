@@ -168,8 +168,22 @@ class Lowering:
         carried = [_in_variables(held) for held in inits]
         b.assign(_variables(carried), _operands(inits))
         going = b.variable(TRUE) if op.breaks else TRUE
+        counter = stop = None
+
+        def unfinished() -> Operand:
+            return b.every(going, b.compute(prim.LT, counter, stop) if counter and stop else TRUE)
+
+        def iterate(region: ops.Region) -> None:
+            with ctx.scope():
+                self.run(region)
+                yielded = self._as(region.yields[: len(carried)], body.params)
+                moves = dict(zip(_variables(carried), _operands(yielded), strict=True))
+                if isinstance(going, Register):
+                    moves[going] = b.compute(prim.NOT, ctx.scalar(region.yields[-1]))
+            moves |= {counter: b.plus(counter, 1)} if counter else {}
+            b.assign(list(moves), list(moves.values()))
+
         with ctx.scope():
-            counter = stop = None
             if isinstance(over := op.range, ops.Steps):
                 dtype = ctx.indices.width(over.stop)
                 counter, stop = (
@@ -179,26 +193,20 @@ class Lowering:
                 ctx.indices = ctx.indices.binding(
                     {over.symbol: counter}, ctx.indices.bounds.entering(op)
                 )
-            with b.repeat(
-                lambda: b.every(
-                    going, b.compute(prim.LT, counter, stop) if counter and stop else TRUE
-                )
-            ):
-                for param, held in zip(body.params, carried, strict=True):
-                    ctx[param] = held
-                self.run(body)
-                targets, sources = (
-                    _variables(carried),
-                    _operands(self._as(body.yields[: len(carried)], body.params)),
-                )
-                if isinstance(going, Register):
-                    targets, sources = (
-                        [*targets, going],
-                        [*sources, b.compute(prim.NOT, ctx.scalar(body.yields[-1]))],
-                    )
-                if counter:
-                    targets, sources = [*targets, counter], [*sources, b.plus(counter, 1)]
-                b.assign(targets, sources)
+            for param, held in zip(body.params, carried, strict=True):
+                ctx[param] = held
+            with b.repeat(unfinished):
+                match body.ops:
+                    # The usual case gets a loop to itself, or compilers merge the two bodies' ends.
+                    case (ops.Holds(flag, usual), ops.If(made, condition, fast, slow)) if (
+                        made == body.yields and condition is flag and self._uses[flag] == 1
+                    ):
+                        with b.repeat(lambda: b.every(unfinished(), ctx.indices.test(usual))):
+                            iterate(fast)
+                        with b.when(unfinished()):
+                            iterate(slow)
+                    case _:
+                        iterate(body)
         for result, held in zip(op.results, carried, strict=True):
             ctx[result] = held
 

@@ -7,19 +7,18 @@ from collections.abc import Iterator
 
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu import lanes
+from tiledsl.codegen.gpu.accesses import contiguous_axis, vector_width
 from tiledsl.codegen.gpu.builder import FALSE, TRUE
 from tiledsl.codegen.gpu.context import Context, Tile
 from tiledsl.codegen.gpu.lanes import Address, Immediate, Operand, Register, Space
 from tiledsl.codegen.gpu.layouts import access_layout
-from tiledsl.codegen.gpu.pipeline import contiguous_axis
 from tiledsl.codegen.gpu.shared import predicate
 from tiledsl.codegen.gpu.staged import PaddedAccess, sizes
 from tiledsl.codegen.gpu.threads import Positions
 from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
-from tiledsl.ir.conditions import Compare, Condition
 from tiledsl.ir.dtypes import i32, i64
-from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, Sym
+from tiledsl.ir.expr import ONE, ZERO, Expr, Sym
 from tiledsl.ir.layout import Layout, Point
 from tiledsl.ir.types import Array, Value
 
@@ -56,7 +55,8 @@ class Run:
         """Each run, its address, and whether it takes part."""
         axis = contiguous_axis(self._access, self._ctx.facts)
         width = self._elements.widest_run(
-            axis, math.gcd(limit, vector_width(self._ctx, self._access))
+            axis,
+            math.gcd(limit, vector_width(self._access, self._ctx.facts, self._ctx.indices.bounds)),
         )
         for run in self._elements.runs(axis, width):
             if (flag := self._takes_part(run[0])) != FALSE:
@@ -96,42 +96,6 @@ def _expr(subscript: ops.Subscript) -> Expr:
     return subscript
 
 
-def vector_width(ctx: Context, access: PaddedAccess) -> int:
-    """How many neighbouring elements are aligned in memory, and take part or not together."""
-    axis, storage = contiguous_axis(access, ctx.facts), ctx.facts.arrays[access.array.name]
-    if axis is None or storage.unit_axis is None or not storage.aligned:
-        return 1
-    bounds, coord = ctx.indices.bounds, Coord(axis)
-
-    def varies(item: ops.Subscript | None) -> bool:
-        return (
-            axis in item.axes
-            if isinstance(item, Expr)
-            else bool(item and item.shape and item.shape[axis] != ONE)
-        )
-
-    def granule(condition: Condition) -> int:
-        if coord not in condition.variables:
-            return 0
-        slack = condition.slack if isinstance(condition, Compare) else None
-        parts = slack and slack.split(coord)
-        if not parts or parts[0].constant not in (1, -1):
-            return 1
-        return bounds.divisor(parts[1] + (parts[0].constant == -1))
-
-    along = _expr(access.index[storage.unit_axis]).split(coord)
-    others = (s for a, s in enumerate(access.index) if a != storage.unit_axis)
-    if (
-        not along
-        or along[0] != ONE
-        or any(map(varies, (*others, access.mask)))
-        or storage.unit_axis in access.guarded
-    ):
-        return 1
-    granules = map(granule, (*access.when, *access.exists))
-    return math.gcd(ALIGNMENT // access.array.dtype.itemsize, bounds.divisor(along[1]), *granules)
-
-
 def _suitable(ctx: Context, access: ops.Access, layout: Layout, least: int) -> Layout:
     """`layout`, unless each instruction would touch pieces of fewer than `least` bytes."""
     assert isinstance(access, PaddedAccess)
@@ -143,7 +107,12 @@ def _suitable(ctx: Context, access: ops.Access, layout: Layout, least: int) -> L
         run = reach = candidate.run(axis, shape[axis])
         for digit in sorted(ctx.threads.split(candidate)[0], key=lambda digit: digit.stride):
             reach *= digit.size if (digit.axis, digit.stride) == (axis, reach) else 1
-        return reach // run * min(run, vector_width(ctx, access)) * access.array.dtype.itemsize
+        return (
+            reach
+            // run
+            * min(run, vector_width(access, ctx.facts, ctx.indices.bounds))
+            * access.array.dtype.itemsize
+        )
 
     own = access_layout(access, ctx.facts, ctx.threads.count, ctx.threads.warp_size)
     return own if piece(layout) < min(least, piece(own)) else layout

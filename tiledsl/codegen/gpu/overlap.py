@@ -17,6 +17,7 @@ Otherwise the late ones are put off by one iteration, and run under the arithmet
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
@@ -41,7 +42,7 @@ from tiledsl.ir.types import Value
 _RECOMPUTED = ops.Constant | ops.Index | ops.Holds
 
 
-def overlap_products(region: ops.Region) -> ops.Region:
+def overlap_products(region: ops.Region, rotate: bool) -> ops.Region:
     def rule(op: ops.Op) -> list[ops.Op] | None:
         if not isinstance(op, ops.Loop) or not isinstance(op.range, ops.Steps) or op.breaks:
             return None
@@ -60,7 +61,8 @@ def overlap_products(region: ops.Region) -> ops.Region:
             return None
         if all(issue in late for issue in issues):
             return _left_in_flight(op, op.range, places, late)
-        return _rotated(op, op.range, places, late)
+        op = replace(op, body=replace(op.body, ops=_counted(_spread(op.body.ops))))
+        return (_rotated(op, op.range, *_late_part(op)) if rotate else None) or [op]
 
     return rewrite(region, rule)
 
@@ -118,13 +120,42 @@ def _left_in_flight(
     return b.ops
 
 
+def _spread(body: Sequence[ops.Op]) -> list[ops.Op]:
+    """Issues independent products together, and waits for each as late as possible."""
+    order = list(body)
+    leader = next(op for op in body if isinstance(op, Issue))
+    for issue in (op for op in body if isinstance(op, Issue) and op is not leader):
+        place = order.index(leader) + 1
+        needed = [op for op in order[place:] if set(results(op)).intersection(free_values(issue))]
+        binds = any(bound_symbols(op) for op in order[place : order.index(issue)])
+        if all(isinstance(op, Acquire | ops.Constant) for op in needed) and not binds:
+            moved = [*needed, issue]
+            order = [*order[:place], *moved, *(op for op in order[place:] if op not in moved)]
+            leader = issue
+    kept: list[ops.Op] = []
+    waiting: list[ops.Op] = []
+    for op in order:
+        if isinstance(op, Await) or (waiting and isinstance(op, Release)):
+            waiting.append(op)
+            continue
+        used = set(free_values(op))
+        while any(used.intersection(results(wait)) for wait in waiting) or (
+            waiting and isinstance(waiting[0], Release)
+        ):
+            kept.append(waiting.pop(0))
+        kept.append(op)
+    return [*kept, *waiting]
+
+
 def _rotated(
     loop: ops.Loop, over: ops.Steps, late_places: list[int], tail: list[ops.Op]
 ) -> list[ops.Op] | None:
+    """The body falls in three parts: early, what readies the accumulators, and late."""
     body = loop.body
     if not all(isinstance(op, Issue | Await | ops.Map | ops.View | ops.Reduce) for op in tail):
         return None
-    used_late = {value for op in tail for value in free_values(op)}
+    readying = list(itertools.takewhile(lambda op: not isinstance(op, Issue), tail))
+    used_late = {value for op in tail if op not in readying for value in free_values(op)}
     used_early = {value for op in body.ops if op not in tail for value in free_values(op)}
     held = [op for op in body.ops if isinstance(op, Acquire) and used_late.intersection(op.results)]
     moved = [*tail, *(op for op in held if not used_early.intersection(op.results))]
@@ -132,45 +163,47 @@ def _rotated(
         op for op in body.ops if isinstance(op, Release) and any(op.ring is a.ring for a in held)
     ]
     early = [op for op in body.ops if op not in moved]
-    late = [
-        op
-        for op in body.ops
-        if op in moved or (isinstance(op, _RECOMPUTED) and op.result in used_late)
-    ]
+    cheap = [op for op in early if isinstance(op, _RECOMPUTED) and op.result in used_late]
+    late = [op for op in body.ops if op in cheap or (op in moved and op not in readying)]
     if any(free_symbols(op).intersection(bound_symbols(other)) for op in late for other in early):
         return None
 
     early_places = [i for i in range(len(body.params)) if i not in late_places]
-    early_params, late_params = _pick(body.params, early_places), _pick(body.params, late_places)
-    made_early = (*early_params, *(v for op in early if op not in late for v in results(op)))
-    crossing = [value for value in made_early if value in used_late]
+    late_yields = _pick(body.yields, late_places)
+    before_late = (
+        *body.params,
+        *(v for op in (*early, *readying) if op not in cheap for v in results(op)),
+    )
+    crossing = [value for value in before_late if value in used_late or value in late_yields]
 
-    def copy(
-        part: list[ops.Op],
-        given: Iterable[tuple[Value, Value]],
-        number: Expr,
-        wanted: Sequence[Value],
+    def run_early(
+        state: Sequence[Value], sums: Sequence[Value], number: Expr
     ) -> tuple[list[ops.Op], tuple[Value, ...]]:
-        values = dict(given)
-        copies = [clone(op, values, {over.symbol: number}) for op in part]
-        return copies, tuple(values.get(value, value) for value in wanted)
-
-    def run_early(state: Sequence[Value], number: Expr) -> tuple[list[ops.Op], tuple[Value, ...]]:
-        """From the early carried values to the next ones, and then those that cross."""
-        wanted = *_pick(body.yields, early_places), *crossing
-        return copy(early, zip(early_params, state, strict=False), number, wanted)
+        """Gives what the rotated loop carries: the next early values, and those that cross."""
+        values = dict(
+            zip(
+                _pick(body.params, [*early_places, *late_places]),
+                (*state[: len(early_places)], *sums),
+                strict=True,
+            )
+        )
+        copies = [clone(op, values, {over.symbol: number}) for op in (*early, *readying)]
+        return copies, replace_values((*_pick(body.yields, early_places), *crossing), values)
 
     def run_late(state: Sequence[Value], number: Expr) -> tuple[list[ops.Op], tuple[Value, ...]]:
-        """From all that the rotated loop carries to the next accumulators."""
-        given = zip((*crossing, *late_params), state[len(early_places) :], strict=True)
-        return copy(late, given, number, _pick(body.yields, late_places))
+        values = dict(zip(crossing, state[len(early_places) :], strict=True))
+        copies = [clone(op, values, {over.symbol: number}) for op in late]
+        return copies, replace_values(late_yields, values)
 
-    prologue, started = run_early(_pick(loop.inits, early_places), ZERO)
-    inits = *started, *_pick(loop.inits, late_places)
+    prologue, inits = run_early(
+        _pick(loop.inits, early_places), _pick(loop.inits, late_places), ZERO
+    )
     params, made = (tuple(replace(value) for value in inits) for _ in range(2))
-    ahead, carried = run_early(params, over.symbol)
     behind, sums = run_late(params, over.symbol - 1)
-    steady = ops.Region(_interleaved(ahead, behind), params, (*carried, *sums))
+    ahead, carried = run_early(params, sums, over.symbol)
+    steady = ops.Region(
+        _interleaved(ahead[: len(early)], behind, ahead[len(early) :]), params, carried
+    )
     epilogue, sums = run_late(made, over.stop - 1)
     final = dict(
         zip((*early_places, *late_places), (*made[: len(early_places)], *sums), strict=True)
@@ -183,26 +216,27 @@ def _rotated(
     return b.ops
 
 
-def _interleaved(ahead: list[ops.Op], behind: list[ops.Op]) -> tuple[ops.Op, ...]:
-    first = next(i for i, op in enumerate(ahead) if isinstance(op, Issue)) + 1
+def _interleaved(
+    ahead: list[ops.Op], behind: list[ops.Op], readying: list[ops.Op]
+) -> tuple[ops.Op, ...]:
+    first = next(i for i, op in enumerate(ahead) if isinstance(op, Await))
     last = max(i for i, op in enumerate(behind) if isinstance(op, Issue)) + 1
     # The next operand is packed last, when the unit has finished with the registers of this one.
     needed = {value for op in ahead for value in free_values(op)}
     packs = [op for op in ahead if isinstance(op, Pack) and op.result not in needed]
-    merged = [*ahead[:first], *behind[:last], *ahead[first:], *behind[last:]]
+    merged = [*ahead[:first], *behind[:last], *ahead[first:], *behind[last:], *readying]
+    return _counted([*(op for op in merged if op not in packs), *packs])
+
+
+def _counted(body: Sequence[ops.Op]) -> tuple[ops.Op, ...]:
+    """Tells each wait how many issues have come after its own."""
     issued: list[Value] = []
-    ordered = []
-    for op in (*(op for op in merged if op not in packs), *packs):
-        if isinstance(op, Issue):
-            issued.append(op.result)
-        if isinstance(op, Await):
-            op = replace(
-                op,
-                pending=len(issued) - 1 - issued.index(op.values[0]),
-                is_overlapped=op in behind[last:],
-            )
-        ordered.append(op)
-    return tuple(ordered)
+    kept = []
+    for op in body:
+        issued += [op.result] if isinstance(op, Issue) else []
+        later = len(issued) - 1 - issued.index(op.values[0]) if isinstance(op, Await) else 0
+        kept.append(replace(op, pending=later) if isinstance(op, Await) else op)
+    return tuple(kept)
 
 
 def _pick(values: Sequence[Value], places: Iterable[int]) -> tuple[Value, ...]:

@@ -64,10 +64,11 @@ def pad(region: ops.Region, capacity: Mapping[Expr, int]) -> ops.Region:
         if padded(value.shape)[axis] == value.shape[axis]:
             return value
         # Masking before a cast can share the work of a sum over the same tile.
-        cast = made.get(value)
-        if isinstance(cast, ops.Map) and cast.primitive is primitives.CAST and filler == 0:
-            if cast.operands[0].shape == value.shape and cast.operands[0].dtype is f32:
-                return b.cast(masked(b, cast.operands[0], axis, 0.0), value.dtype)
+        match made.get(value):
+            case ops.Map(_, primitives.CAST, (wide,)) if (
+                wide.dtype is f32 and wide.shape == value.shape and filler == 0
+            ):
+                return b.cast(masked(b, wide, axis, 0.0), value.dtype)
         line = tuple(extent if i == axis else ONE for i, extent in enumerate(value.shape))
         inside = b.holds(present(value.shape, axis), line)
         return b.map(primitives.SELECT, inside, value, b.constant(filler, value.dtype))

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from tiledsl import numerics
 from tiledsl.codegen.gpu.coarse import Approximations, coarsen
 from tiledsl.codegen.gpu.counting import count_from_zero
+from tiledsl.codegen.gpu.deferral import defer_sums
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.masks import drop_proved_masks, specialize_interiors
 from tiledsl.codegen.gpu.ordering import ordered_memory
@@ -32,6 +33,7 @@ class Chip:
     native: numerics.Native
     approximations: Approximations
     copies: Copies
+    warp_size: int
 
 
 @dataclass(frozen=True)
@@ -60,7 +62,10 @@ def prepare(
     region = simplify(coarsen(region, positive, chip.approximations))
     limits = {extent.substitute(sizes): limit for extent, limit in facts.extents.items()}
     region = count_from_zero(pad(region, capacities(region, bounds, limits)))
-    region = simplify(numerics.legalize(simplify(drop_proved_masks(region, bounds)), chip.native))
+    region = defer_sums(
+        simplify(drop_proved_masks(region, bounds)), schedule.warps * chip.warp_size
+    )
+    region = simplify(numerics.legalize(region, chip.native))
     verify_region(region, outside, free_symbols(grid))
 
     written, ordered = written_memory(region), ordered_memory(region)
@@ -72,7 +77,9 @@ def prepare(
         schedule.stages,
         schedule.outer_stages,
     )
-    consumer = simplify(specialize_interiors(overlap_products(roles.consumer), bounds))
+    consumer = simplify(
+        specialize_interiors(overlap_products(roles.consumer, schedule.rotates), bounds)
+    )
     verify_waits(consumer)
     return Prepared(roles.producer, consumer, steps, written, ordered)
 

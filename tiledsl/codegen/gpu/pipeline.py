@@ -6,17 +6,20 @@
         %c = dot %a, %b, %acc                        %c = await %t
                                                      release ring
 
-A load qualifies if it feeds a matrix unit, nothing in the grid writes its array, and scalars that
-the producer can work out alone decide its place and whether it happens. Both roles go through
-the loads in the same order, so neither can wait for the other for ever.
+A load qualifies if it feeds a matrix unit, nothing in the grid writes its array, and scalars or
+indices that the producer can work out alone decide its place and whether it happens. Both roles
+go through the loads in the same order, so neither can wait for the other for ever.
 """
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import Protocol
 
+from tiledsl.codegen.backend import ALIGNMENT
+from tiledsl.codegen.gpu.accesses import beyond_edges, contiguous_axis, vector_width
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.masks import everywhere
 from tiledsl.codegen.gpu.staged import (
@@ -25,6 +28,7 @@ from tiledsl.codegen.gpu.staged import (
     Buffer,
     Fetch,
     Fill,
+    Filler,
     Issue,
     Pack,
     PaddedAccess,
@@ -36,9 +40,8 @@ from tiledsl.codegen.gpu.staged import (
 )  # fmt: skip
 from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
-from tiledsl.ir.conditions import Condition, all_of, at_most, less
 from tiledsl.ir.dtypes import DType
-from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.expr import Sym
 from tiledsl.ir.pruning import has_effect, prune
 from tiledsl.ir.simplify import is_zero, permutation, written_memory
 from tiledsl.ir.traversal import (
@@ -52,6 +55,8 @@ from tiledsl.ir.traversal import (
     walk,
 )  # fmt: skip
 from tiledsl.ir.types import Value
+
+_LEAST_ASYNC_BYTES = 2048
 
 
 class Copies(Protocol):
@@ -68,24 +73,6 @@ class Copies(Protocol):
 class Roles:
     producer: ops.Region | None
     consumer: ops.Region
-
-
-def contiguous_axis(access: ops.Access, facts: Facts) -> int | None:
-    """The axis of the tile that runs along adjacent elements of the array, if one does."""
-    unit_axis = facts.arrays[access.array.name].unit_axis
-    subscript = None if unit_axis is None else access.index[unit_axis]
-    axes = subscript.axes if isinstance(subscript, Expr) else ()
-    return max((axis for axis in axes if access.shape[axis].constant != 1), default=None)
-
-
-def beyond_edges(
-    access: PaddedAccess, conditions: tuple[Condition, ...], bounds: Bounds
-) -> tuple[Condition, ...]:
-    """Those of `conditions` that an element inside the array might still fail."""
-    pairs = zip(access.index, access.array.shape, strict=True)
-    edges = [c for s, size in pairs if isinstance(s, Expr) for c in (at_most(0, s), less(s, size))]
-    inside = bounds.over(access.shape).assuming(all_of(*edges))
-    return tuple(c for c in conditions if c not in edges and not inside.proves(c))
 
 
 def split_roles(
@@ -146,7 +133,7 @@ class _Pipeliner:
         moved = replace(value)
         if contiguous is None:
             self._follow.setdefault(value, []).append(Pack(moved, value))
-        elif not self._acquire(value, moved, contiguous, only_bulk=False):
+        elif not self._acquire(value, moved, contiguous, is_factor=True):
             buffer = Buffer(value.dtype, sizes(value.shape), contiguous)
             self._follow.setdefault(value, []).append(Stage(moved, value, buffer))
         return moved
@@ -164,9 +151,9 @@ class _Pipeliner:
                 along := contiguous_axis(access, self._facts)
             ) is not None:
                 if sizes(value.shape)[along] * value.dtype.itemsize % 32 == 0:
-                    self._acquire(value, replace(value), along, only_bulk=True)
+                    self._acquire(value, replace(value), along, is_factor=False)
 
-    def _acquire(self, value: Value, shared: Value, contiguous: int, only_bulk: bool) -> bool:
+    def _acquire(self, value: Value, shared: Value, contiguous: int, is_factor: bool) -> bool:
         load = self._made.get(value)
         if not isinstance(load, ops.Load) or load not in self._loadable or value in self._acquires:
             return False
@@ -178,9 +165,20 @@ class _Pipeliner:
         bulk = self._copies.is_box(access, contiguous, bounds) and all(
             everywhere(clip, access.shape, bounds) for clip in clips
         )
-        if only_bulk and not bulk:
+        is_along = contiguous_axis(access, self._facts) == contiguous
+        in_vectors = vector_width(access, self._facts, bounds) * value.dtype.itemsize == ALIGNMENT
+        # With enough for each thread, its share is whole vectors.
+        is_large = math.prod(sizes(value.shape)) * value.dtype.itemsize >= _LEAST_ASYNC_BYTES
+        filler = (
+            Filler.ENGINE
+            if bulk
+            else Filler.ASYNC_COPIES
+            if is_along and in_vectors and is_large
+            else Filler.LOADS
+        )
+        if filler is Filler.LOADS and (access.tiles or not is_factor):
             return False
-        ring = Ring((Buffer(value.dtype, sizes(value.shape), contiguous),), 1, bulk)
+        ring = Ring((Buffer(value.dtype, sizes(value.shape), contiguous),), 1, filler)
         self._acquires[value] = Acquire((shared,), ring, (clips if bulk else (),), at=load.at)
         self._accesses[shared] = access
         return True
@@ -197,7 +195,8 @@ class _Pipeliner:
                 )
                 kept.append(Await((op.result,), (flying,), (a, b), at=op.at))
             elif isinstance(op, ops.Load) and (acquire := self._acquires.get(op.result)):
-                kept += [acquire, Fetch(op.result, acquire.results[0], at=op.at)]
+                fill = Fill(acquire.ring, (self._accesses[acquire.results[0]],))
+                kept += [fill, acquire, Fetch(op.result, acquire.results[0], at=op.at)]
             else:
                 kept.append(map_regions(op, self.staged))
             kept += [after for result in results(op) for after in self._follow.get(result, ())]
@@ -205,17 +204,17 @@ class _Pipeliner:
 
     def ringed(self, region: ops.Region, slots: int, stages: int) -> ops.Region:
         """Holds each slot from its first use to its last. Tiles used together share one."""
-        body = [op for op in region.ops if not isinstance(op, Acquire)]
+        body = [op for op in region.ops if not isinstance(op, Fill | Acquire)]
         used = [set(free_values(op)) for op in body]
-        groups: dict[tuple[int, int, bool], list[Acquire]] = {}
+        groups: dict[tuple[int, int, Filler], list[Acquire]] = {}
         for acquire in (op for op in region.ops if isinstance(op, Acquire)):
             if places := [i for i, values in enumerate(used) if acquire.results[0] in values]:
-                groups.setdefault((places[0], places[-1], acquire.ring.bulk), []).append(acquire)
+                groups.setdefault((places[0], places[-1], acquire.ring.filler), []).append(acquire)
 
         before: dict[int, list[ops.Op]] = {}
         after: dict[int, list[ops.Op]] = {}
-        for (first, last, bulk), members in groups.items():
-            ring = Ring(tuple(member.ring.buffers[0] for member in members), slots, bulk)
+        for (first, last, filler), members in groups.items():
+            ring = Ring(tuple(member.ring.buffers[0] for member in members), slots, filler)
             tiles = tuple(member.results[0] for member in members)
             before.setdefault(first, []).extend([
                 Fill(ring, tuple(self._accesses[tile] for tile in tiles), at=members[0].at),
@@ -245,8 +244,12 @@ def _producible(
             known = known and op.access.array.memory not in written
             if known and op.result.rank == 2:
                 yield op
-        is_scalar = isinstance(op, ops.Constant | ops.Index | ops.Holds | ops.Map | ops.Load)
-        unknown.update(v for v in results(op) if v.shape or not (known and is_scalar))
+        is_simple = isinstance(op, ops.Constant | ops.Index | ops.Holds | ops.Map | ops.Load) or (
+            isinstance(op, ops.View) and permutation(op) is not None
+        )
+        unknown.update(
+            v for v in results(op) if (v.shape and v.dtype.is_float) or not (known and is_simple)
+        )
         if not known:
             unknown.update(bound_symbols(op))
         elif isinstance(op, ops.Loop | ops.If | ops.Grid):

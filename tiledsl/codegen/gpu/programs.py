@@ -28,6 +28,11 @@ class Order:
     uneven: bool = False
     """Programs take longer toward one end of `axis`, which is where they start."""
 
+    def fastest(self, rank: int) -> int:
+        """The axis along which each program differs from the next."""
+        others = [axis for axis in range(rank) if axis != self.axis % rank]
+        return others[-1] if others and self.group > 1 else self.axis % rank
+
 
 class Dealer:
     """Programs are numbered through all nested grids, and dealt to the blocks in turn."""

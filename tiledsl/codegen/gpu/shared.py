@@ -6,6 +6,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from itertools import accumulate
 
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.builder import TRUE, LaneBuilder, integer
@@ -23,33 +24,38 @@ SWIZZLE_ALIGNMENT = SWIZZLE_ROWS * BANKS * BANK_BYTES
 
 
 class Allocator:
-    """Lays out a block's shared memory: what lives throughout, and then one scratch area."""
+    """Lays out a block's shared memory: what lives throughout, then each role's scratch area."""
 
     def __init__(self) -> None:
-        self.fixed = 0
-        self.scratch_bytes = 0
-        self.scratch = Register(i32, variable=True)
-        """Where the scratch area starts, which is known only at the end."""
+        self._fixed = 0
         self._places: dict[object, int] = {}
+        self._areas: dict[Register, int] = {}
+        """The size of each scratch area, by the variable that will hold its start."""
 
     def place(self, owner: object, size: int, alignment: int = SWIZZLE_ALIGNMENT) -> int:
         """The same owner always gets the same place."""
         if owner not in self._places:
-            self._places[owner] = rounded_up(self.fixed, alignment)
-            self.fixed = self._places[owner] + size
+            self._places[owner] = rounded_up(self._fixed, alignment)
+            self._fixed = self._places[owner] + size
         return self._places[owner]
 
+    def begin_role(self) -> None:
+        self._areas[Register(i32, variable=True)] = 0
+
     def borrow(self, size: int) -> Operand:
-        self.scratch_bytes = max(self.scratch_bytes, size)
-        return self.scratch
+        """The current role's scratch area, which is at least this large."""
+        start = next(reversed(self._areas))
+        self._areas[start] = max(self._areas[start], rounded_up(size, VECTOR_BYTES))
+        return start
 
-    @property
-    def scratch_start(self) -> int:
-        return rounded_up(self.fixed, VECTOR_BYTES)
-
-    @property
-    def total(self) -> int:
-        return self.scratch_start + self.scratch_bytes
+    def finish(self) -> tuple[lanes.Assign, int]:
+        """The instruction that places the scratch areas, to come first, and the bytes in all."""
+        *starts, total = accumulate(
+            self._areas.values(), initial=rounded_up(self._fixed, VECTOR_BYTES)
+        )
+        return lanes.Assign(
+            tuple(self._areas), tuple(integer(start, i32) for start in starts)
+        ), total
 
 
 def rounded_up(number: int, step: int) -> int:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass, field
+from enum import Enum
 
 from tiledsl.capability.target import MatrixUnit
 from tiledsl.errors import CompilerError
@@ -30,6 +31,11 @@ class PaddedAccess(ops.Access):
     exists: tuple[Condition, ...] = ()
     """Where one is false, nothing is written, and what a load gives does not matter."""
 
+    @property
+    def tiles(self) -> list[Value]:
+        """The values that decide which elements it touches."""
+        return [item for item in (*self.index, self.mask) if isinstance(item, Value)]
+
 
 @dataclass(frozen=True, eq=False)
 class UnitDot(ops.Dot):
@@ -51,14 +57,19 @@ class Buffer:
         return math.prod(self.shape) * self.dtype.itemsize
 
 
+class Filler(Enum):
+    ENGINE = "the bulk copy engine"
+    ASYNC_COPIES = "asynchronous copies by each of the producer's threads"
+    LOADS = "ordinary loads by the producer's threads"
+
+
 @dataclass(frozen=True, eq=False)
 class Ring:
     """A queue from the producer to the consumers. Each slot holds one tile for each buffer."""
 
     buffers: tuple[Buffer, ...]
     slots: int
-    bulk: bool
-    """The copy engine fills it. Otherwise the producer's threads do."""
+    filler: Filler
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,8 +146,6 @@ class Await(ops.Op):
     held: tuple[Value, ...] = ()
     """The operands that were in use until now."""
     pending: int = 0
-    is_overlapped: bool = False
-    """The arithmetic before it is meant to run meanwhile, so it must not be hoisted."""
 
 
 def verify_waits(region: ops.Region, flying: frozenset[Value] = frozenset()) -> frozenset[Value]:

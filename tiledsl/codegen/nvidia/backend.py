@@ -85,7 +85,7 @@ def _lower_grid(plan: Plan, number: int, target: Target) -> lanes.Function:
     grid, schedule = outermost_grids(kernel.body)[number], plan.choices.schedule.grids[number]
     captures = Captures.of(grid, kernel)
     converted = (f16, bf16, f8e4m3, f8e5m2) if target.has(FP8) else (f16, bf16)
-    chip = Chip(partial(_native, converted), _APPROXIMATIONS, CopyEngine(facts))
+    chip = Chip(partial(_native, converted), _APPROXIMATIONS, CopyEngine(facts), target.warp_size)
     name = f"{re.sub('[^0-9A-Za-z_]', '_', kernel.name)}_{number}"
     while True:
         prepared = prepare(grid, captures.values, blocks, schedule, facts, chip)

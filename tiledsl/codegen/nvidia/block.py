@@ -22,17 +22,27 @@ from tiledsl.codegen.gpu.schedule.choices import (
     thread_registers,
 )
 from tiledsl.codegen.gpu.shared import Allocator
-from tiledsl.codegen.gpu.staged import Acquire, Await, Fetch, Fill, Issue, Pack, Release, Stage
+from tiledsl.codegen.gpu.staged import (
+    Acquire,
+    Await,
+    Fetch,
+    Fill,
+    Filler,
+    Issue,
+    Pack,
+    Release,
+    Stage,
+)
 from tiledsl.codegen.gpu.threads import Threads
 from tiledsl.codegen.nvidia import instructions as nv
 from tiledsl.codegen.nvidia import wgmma
-from tiledsl.codegen.nvidia.rings import Slots
+from tiledsl.codegen.nvidia.rings import Sharing, Slots
 from tiledsl.codegen.nvidia.tma import CopyEngine, bulk_store
 from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import DType, i32, i64
 from tiledsl.ir.expr import Atom
-from tiledsl.ir.traversal import walk
+from tiledsl.ir.traversal import definitions, free_symbols, map_regions, walk
 
 _WHOLE_BLOCK, _CONSUMERS, _PRODUCERS = range(3)
 
@@ -57,12 +67,43 @@ class BlockBuilder:
         self._fetched = {
             op.ring for op in acquires if fetched.intersection(op.results) or any(op.clips)
         }
+        self._fills = {
+            op.ring: op for op in walk(grid.producer or ops.Region()) if isinstance(op, Fill)
+        }
+        self._sharing = sharing = self._cluster()
         self._rings = {
-            ring: Slots(b, ring, self._memory) for ring in dict.fromkeys(op.ring for op in acquires)
+            ring: Slots(
+                b,
+                ring,
+                self._memory,
+                sharing if sharing and any(map(sharing.shares, fill.accesses)) else None,
+            )
+            for ring, fill in self._fills.items()
         }
         self._warps = schedule.warps + (GROUP_WARPS if grid.producer else 0)
         self._stored_in_bulk = False
-        self._is_leader: Operand = TRUE
+
+    def _cluster(self) -> Sharing | None:
+        """Blocks can share loads if their producers take the very same steps."""
+        blocks, b = self._schedule.cluster, self._b
+        if blocks == 1 or self._grid.producer is None or not self._is_all_bulk:
+            return None
+        steps = list(walk(self._grid.producer))
+        (grid,) = (op for op in steps if isinstance(op, ops.Grid))
+        (symbol,) = grid.ranges[self._schedule.order.fastest(len(grid.ranges))].symbols
+        if any(
+            symbol in free_symbols(map_regions(op, lambda _: ops.Region()))
+            for op in steps
+            if not isinstance(op, Fill)
+        ):
+            return None
+        sharing = Sharing(blocks, b.divide(b.special(lanes.Special.BLOCK, i32), blocks)[1], symbol)
+        accesses = (access for fill in self._fills.values() for access in fill.accesses)
+        return sharing if any(map(sharing.shares, accesses)) else None
+
+    @property
+    def _is_all_bulk(self) -> bool:
+        return all(ring.filler is Filler.ENGINE for ring in self._fills)
 
     def function(self, name: str) -> lanes.Function:
         b, schedule, warp_size = self._b, self._schedule, self._target.warp_size
@@ -79,16 +120,23 @@ class BlockBuilder:
                 consumers,
                 Threads(b, group, warp_size, lane, b.plus(warp, -schedule.warps), _PRODUCERS),
             )
-        scratch = lanes.Assign((self._memory.scratch,), (integer(self._memory.scratch_start, i32),))
+        scratch, shared_bytes = self._memory.finish()
         launch = Launch(
-            name, self._captures.words, self._warps * warp_size, self._memory.total, self._grid.steps,
-            schedule.persistent, schedule.blocks_per_core, tuple(self._engine.maps),
-        )  # fmt: skip
+            name,
+            self._captures.words,
+            self._warps * warp_size,
+            shared_bytes,
+            self._grid.steps,
+            persistent=schedule.persistent,
+            blocks_per_core=schedule.blocks_per_core,
+            tensor_maps=tuple(self._engine.maps),
+            cluster=self._sharing.blocks if self._sharing else 1,
+        )
         return lanes.Function(launch, without_dead_code([scratch, *b.body]))
 
     def _both_roles(self, consumers: Threads, producers: Threads) -> None:
         b, schedule = self._b, self._schedule
-        all_bulk = all(ring.bulk for ring in self._rings)
+        all_bulk = self._is_all_bulk
         budget = register_budget(
             self._target, schedule.warps, schedule.blocks_per_core, all_bulk, schedule.registers
         )
@@ -100,30 +148,26 @@ class BlockBuilder:
         with b.nested() as producing:
             if budget.is_uneven:
                 b.add(nv.SetMaxRegisters(budget.producer, increase=False))
-            self._is_leader = is_leader
+            assert self._grid.producer is not None
             # One warp is enough to drive the copy engine.
-            with b.when(b.compute(prim.EQ, producers.warp, 0) if all_bulk else TRUE):
-                assert self._grid.producer is not None
+            is_scalar = all_bulk and not any(
+                value.shape for value in definitions(self._grid.producer)
+            )
+            with b.when(b.compute(prim.EQ, producers.warp, 0) if is_scalar else TRUE):
                 self._lower(self._grid.producer, producers)
         with b.when(is_leader):
             for number in range(len(self._engine.maps)):
                 b.add(nv.PrefetchTensorMap(number))
             for slots in self._rings.values():
                 slots.initialize(producers.count, schedule.warps)
-            b.add(nv.MbarrierInit(self._open_barrier(), 1))
             b.add(nv.FenceAsyncProxy())
-        b.add(lanes.Barrier(integer(_WHOLE_BLOCK, i32), consumers.count + producers.count))
-        b.add(
-            lanes.If(
-                b.compute(prim.LT, consumers.warp, schedule.warps),
-                tuple(consuming),
-                tuple(producing),
-            )
-        )
-
-    def _open_barrier(self) -> lanes.Address:
-        """Nothing arrives here, so a wait for parity 1 always passes."""
-        return lanes.Address(lanes.Space.SHARED, integer(self._memory.place(self, 8, 8), i32))
+        everyone = lanes.Barrier(integer(_WHOLE_BLOCK, i32), consumers.count + producers.count)
+        b.add(nv.ClusterBarrier() if self._sharing else everyone)
+        is_consumer = b.compute(prim.LT, consumers.warp, schedule.warps)
+        b.add(lanes.If(is_consumer, tuple(consuming), tuple(producing)))
+        if self._sharing:
+            # No block may leave while another can still arrive on its barriers.
+            b.add(nv.ClusterBarrier())
 
     def _consume(self, threads: Threads) -> None:
         self._lower(self._grid.consumer, threads)
@@ -137,6 +181,7 @@ class BlockBuilder:
             b.add(lanes.ReadWord(result := Register(dtype), place))
             return result
 
+        self._memory.begin_role()
         bounds = self._facts.bounds()
         symbols: dict[Atom, Operand] = {
             symbol: word(captures.word(symbol), i32 if bounds.exact(symbol, bits=32) else i64)
@@ -159,7 +204,7 @@ class BlockBuilder:
     def _extension(self, ctx: Context, op: ops.Op) -> bool:
         match op:
             case Fill(ring):
-                self._rings[ring].fill(ctx, op, self._engine, self._is_leader)
+                self._rings[ring].fill(ctx, op, self._engine)
             case Acquire(_, ring):
                 self._rings[ring].acquire(ctx, op)
             case Release(ring):
@@ -172,9 +217,6 @@ class BlockBuilder:
                 resident = self._warps * self._schedule.blocks_per_core
                 wgmma.issue(ctx, op, thread_registers(self._target, resident))
             case Await():
-                if op.is_overlapped and self._rings:
-                    # ptxas would hoist the wait over all arithmetic, but not out of its basic block.
-                    self._b.add(nv.MbarrierWait(self._open_barrier(), integer(1, i32)))
                 wgmma.wait(ctx, op)
             case ops.Store(access) if access.array.memory not in self._grid.ordered:
                 done = bulk_store(ctx, self._engine, op, self._schedule.store_buffers)

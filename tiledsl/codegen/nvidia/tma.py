@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu import lanes
+from tiledsl.codegen.gpu.accesses import beyond_edges
 from tiledsl.codegen.gpu.builder import TRUE, integer
 from tiledsl.codegen.gpu.context import Context, Tile
 from tiledsl.codegen.gpu.facts import SMALL, Facts
@@ -13,7 +14,6 @@ from tiledsl.codegen.gpu.lanes import Operand
 from tiledsl.codegen.gpu.launch import TensorMap
 from tiledsl.codegen.gpu.masks import everywhere
 from tiledsl.codegen.gpu.memory import lower_store
-from tiledsl.codegen.gpu.pipeline import beyond_edges
 from tiledsl.codegen.gpu.shared import Swizzled
 from tiledsl.codegen.gpu.staged import PaddedAccess, sizes
 from tiledsl.codegen.nvidia import instructions as nv

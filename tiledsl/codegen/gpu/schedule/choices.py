@@ -16,6 +16,17 @@ _BLOCK_OVERHEAD = 1024
 
 
 @dataclass(frozen=True)
+class Prediction:
+    seconds: float = 0
+    parts: dict[str, float] = field(default_factory=dict)
+    """How long each resource is busy, in seconds. The longest bounds the time."""
+    programs: int = 0
+    operations: float = 0
+    """Those of its products."""
+    moved_bytes: float = 0
+
+
+@dataclass(frozen=True)
 class GridSchedule:
     warps: int
     """Without those of the producer."""
@@ -27,6 +38,11 @@ class GridSchedule:
     """What a consumer's thread is expected to need."""
     persistent: bool = False
     order: Order = field(default_factory=Order)
+    rotates: bool = False
+    """A product that feeds only an accumulator is put off by one iteration."""
+    cluster: int = 1
+    """The blocks that share one load of what they all need."""
+    prediction: Prediction = field(default_factory=Prediction, repr=False, compare=False)
 
     def leaner(self) -> GridSchedule | None:
         """The next schedule to try if this one needs too much shared memory."""

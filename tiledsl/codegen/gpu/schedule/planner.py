@@ -45,7 +45,7 @@ def ranked_pins(
     ]
     found: list[tuple[dict[Sym, int], int]] = []
     if setting := next((each for each in settings if each.work.dots), None):
-        ranked = sorted((c for c in candidates(setting) if c.fits), key=lambda c: c.clocks)
+        ranked = sorted((c for c in candidates(setting) if c.fits), key=lambda c: c.seconds)
         found = [(c.blocks, c.schedule.warps) for c in ranked]
     elif settings:
         blocks, schedule = streaming_schedule(settings[0])

@@ -14,6 +14,7 @@ from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.rows import in_one_block
 from tiledsl.codegen.gpu.schedule.products import quickest
 from tiledsl.codegen.gpu.schedule.streaming import adjacent_blocks
+from tiledsl.codegen.gpu.schedule.timing import LAUNCH_SECONDS
 from tiledsl.codegen.gpu.schedule.work import Setting, work_of
 from tiledsl.codegen.gpu.splitting import split_sum
 from tiledsl.ir import ops
@@ -23,7 +24,6 @@ from tiledsl.schedule.pins import pinned_blocks
 
 _TYPICAL_BLOCK = 128
 _MOST_PARTS = 32
-_LAUNCH_SECONDS = 2.5e-6
 
 
 @dataclass(frozen=True)
@@ -31,7 +31,7 @@ class Structure:
     whole: tuple[Sym, ...] = ()
     """The block sizes whose loops run once, over their whole range."""
     parts: tuple[int, int] | None = None
-    """A grid, by its place in the kernel's body, and the number of parts that its sum is cut into."""
+    """A grid, by its place in the kernel's body, and how many parts its sum is cut into."""
 
 
 @lru_cache(maxsize=256)
@@ -67,7 +67,9 @@ def choose_structure(
             wider = Structure((*structure.whole, *short))
             flat = settings(restructured(kernel, wider) or kernel)[number]
             least = flat.sized({block.size: block.multiple_of for block in flat.free})
-            structure = wider if least.held_words() <= target.registers_per_core // 2 else structure
+            structure = (
+                wider if least.held_words() <= target.registers_per_core * 0.6 else structure
+            )
 
     for number, setting in enumerate(plain):
         grid = setting.work.grids[0]
@@ -116,7 +118,7 @@ def _likely_parts(setting: Setting) -> list[int]:
 
 def _seconds(setting: Setting) -> float:
     best = quickest(setting)
-    return best.clocks / setting.target.clock if best else float("inf")
+    return best.seconds if best else float("inf")
 
 
 def _fix_up_seconds(setting: Setting, parts: int) -> float:
@@ -125,4 +127,4 @@ def _fix_up_seconds(setting: Setting, parts: int) -> float:
     )
     elements = math.prod(n.evaluate(defaultdict(int, setting.problem.sizes)) for n in lengths)
     outputs = sum(elements * dot.result.dtype.itemsize for dot in setting.work.dots)
-    return _LAUNCH_SECONDS + parts * outputs / setting.target.cache_bandwidth
+    return LAUNCH_SECONDS + parts * outputs / setting.target.cache_bandwidth

@@ -226,6 +226,13 @@ class Sizing:
     def bytes(self, value: Value) -> int:
         return self.elements(value.shape) * value.dtype.itemsize
 
+    def loaded_bytes(self, value: Value) -> int:
+        """Without the padding that a matrix unit asks for."""
+        return (
+            math.prod(extent.evaluate(self._largest) for extent in value.shape)
+            * value.dtype.itemsize
+        )
+
     def largest_tile(self) -> int:
         return max(map(self.elements, self._work.shapes))
 

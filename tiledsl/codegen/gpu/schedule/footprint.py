@@ -1,0 +1,136 @@
+"""What one program of a grid with products holds, and the schedule that this leaves room for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from tiledsl.capability import TMA
+from tiledsl.codegen.gpu.layouts import product_split
+from tiledsl.codegen.gpu.schedule.choices import (
+    GROUP_WARPS,
+    GridSchedule,
+    register_budget,
+    shared_budget,
+    thread_registers,
+)  # fmt: skip
+from tiledsl.codegen.gpu.schedule.work import Setting, Sizing
+from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.ir import ops
+from tiledsl.ir.expr import Expr
+
+_MAX_STAGES, _MAX_ROTATED_STAGES = 10, 3
+_OTHER_REGISTERS = 26
+_STORE_BUFFER_BYTES = 2048
+_BARRIER_BYTES = 256
+_GROUP = 8
+
+
+@dataclass(frozen=True)
+class Fit:
+    schedule: GridSchedule
+    shared_bytes: int
+    fits: bool
+    spilled: int
+    """The registers that each thread is expected to lack."""
+
+
+class Footprint:
+    def __init__(self, setting: Setting, sizing: Sizing) -> None:
+        self.setting, self.sizing = setting, sizing
+        work = setting.work
+        self.units = [dot for dot in work.dots if isinstance(dot, UnitDot)]
+        self.programs = sizing.count(over for grid in work.grids for over in grid.ranges)
+        ringed = [
+            (step.loops, sizing.bytes(load.result))
+            for step in work.steps
+            for load in work.factor_loads
+            if load is step.op
+        ]
+        deepest = max((len(loops) for loops, _ in ringed), default=0)
+        self.slot_bytes = sum(size for loops, size in ringed if len(loops) == deepest)
+        self._outer_bytes = sum(size for _, size in ringed) - self.slot_bytes
+        self.in_bulk = all(
+            setting.facts.arrays[load.access.array.name].aligned
+            and all(isinstance(s, Expr) for s in load.access.index)
+            for load in work.factor_loads
+        )
+
+        packed = [dot.a for dot in self.units if not work.is_loaded(dot.a)]
+        self.is_chained = bool(packed) and len(packed) < len(self.units)
+        """One product feeds another, so that the second can be put off by an iteration."""
+        self._words = sizing.held_words()
+        self._packed_words = sum(map(sizing.bytes, packed)) // 4
+        staged = sum(sizing.bytes(dot.b) for dot in self.units if not work.is_loaded(dot.b))
+        plain = [self._widened_factors(dot) for dot in work.dots if dot not in self.units]
+        self._scratch = staged + max([sizing.viewed_bytes(), *plain])
+
+    def _widened_factors(self, dot: ops.Dot) -> int:
+        """Both pass through shared memory, with a gap after each row."""
+        elements = self.sizing.elements(dot.a.shape) + self.sizing.elements(dot.b.shape)
+        return elements * dot.result.dtype.itemsize * 5 // 4
+
+    def split(self, dot: UnitDot, warps: int) -> tuple[int, int]:
+        """Among how many groups of warps a product's rows are shared out, and its columns."""
+        rows, columns = map(self.sizing.extent, dot.result.shape)
+        return product_split(rows // dot.unit.m, columns, warps // GROUP_WARPS)
+
+    def divides_among(self, warps: int) -> bool:
+        # Splitting columns would leave the next product's left factor in the wrong threads.
+        splits = (self.split(dot, warps) for dot in self.units)
+        return all(
+            down * (1 if self.is_chained else across) * GROUP_WARPS == warps
+            for down, across in splits
+        )
+
+    def fit(self, warps: int, resident: int) -> Fit:
+        setting, target = self.setting, self.setting.target
+        threads, budget = warps * target.warp_size, shared_budget(target, resident)
+        registers = -(-self._words // threads) + _OTHER_REGISTERS
+        order = setting.work.order(_GROUP)
+        schedule = GridSchedule(warps, resident, registers=registers, order=order)
+        needed = self._scratch + self._outer_bytes + _BARRIER_BYTES
+        allowed = thread_registers(target, warps * resident)
+        if self.slot_bytes:
+            rotating = registers + self._packed_words // threads
+            allowed = register_budget(target, warps, resident, self.in_bulk, rotating).consumer
+            rotates = self.is_chained and rotating <= allowed and setting.pins.get("rotate", 1) == 1
+            schedule, needed = self._ringed(schedule, needed, budget)
+            schedule = replace(
+                schedule, rotates=rotates, registers=rotating if rotates else registers
+            )
+            threads += GROUP_WARPS * target.warp_size
+        has_room = threads <= min(target.threads_per_block, target.threads_per_core // resident)
+        return Fit(schedule, needed, needed <= budget and has_room, max(registers - allowed, 0))
+
+    def _ringed(self, schedule: GridSchedule, needed: int, budget: int) -> tuple[GridSchedule, int]:
+        """Spends what shared memory is left: on stages, buffers for stores and the outer rings."""
+        setting = self.setting
+        storing = schedule.warps * _STORE_BUFFER_BYTES * setting.target.has(TMA)
+        most = _MAX_ROTATED_STAGES if self.is_chained else _MAX_STAGES
+        stages = setting.pins.get("stages") or max(
+            min((budget - needed - storing) // self.slot_bytes, most), 2
+        )
+        needed += stages * self.slot_bytes
+        buffers = min(max(budget - needed, 0) // storing, 2) if storing else 0
+        needed += buffers * storing
+        outer = 2 if self._outer_bytes and needed + self._outer_bytes <= budget else 1
+        persistent = not schedule.order.uneven
+        pairs = persistent and self.in_bulk and self._pairs_up(schedule)
+        schedule = replace(
+            schedule,
+            stages=stages,
+            outer_stages=outer,
+            store_buffers=buffers,
+            persistent=persistent,
+            cluster=2 if pairs else 1,
+        )
+        return schedule, needed + (outer - 1) * self._outer_bytes
+
+    def _pairs_up(self, schedule: GridSchedule) -> bool:
+        """Whether programs come in pairs that differ along one axis, and can share their loads."""
+        setting, grids = self.setting, self.setting.work.grids
+        if len(grids) > 1 or not grids[0].ranges or not setting.facts.few_programs:
+            return False
+        over = grids[0].ranges[schedule.order.fastest(len(grids[0].ranges))]
+        wanted = setting.pins.get("cluster", 1) > 1
+        return wanted and setting.target.has("Cluster(2)") and self.sizing.count([over]) % 2 == 0

@@ -1,0 +1,161 @@
+"""Predicts how long a grid takes, from its work and the rates in the target's table."""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+
+from tiledsl.codegen.gpu.schedule.choices import GROUP_WARPS, GridSchedule, Prediction
+from tiledsl.codegen.gpu.schedule.footprint import Footprint
+from tiledsl.codegen.gpu.schedule.work import Setting, Sizing
+from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.ir import ops
+from tiledsl.numerics import Derived
+
+LAUNCH_SECONDS = 4e-6
+"""From the start of a launch to its first program, and from its last to the end."""
+_SUSTAINED = 0.86
+"""The share of their peak that memory and, under its power limit, the matrix unit keep up."""
+_DERIVED_INSTRUCTIONS = 3
+_SHARED_BYTES_PER_CLOCK, _CORE_BYTES_PER_CLOCK = 128, 64
+
+# In clocks of one core.
+_LOAD_LATENCY = 1100
+_PRODUCT = 20
+_CHAINED_ITERATION = 300
+_PROGRAM = 700
+
+
+def _overlapped(a: float, b: float, sharpness: int = 4) -> float:
+    """Two kinds of work that run side by side, but get in each other's way when both are near."""
+    return float((a**sharpness + b**sharpness) ** (1 / sharpness))
+
+
+def _memory_bytes(setting: Setting, sizing: Sizing, programs: int) -> float:
+    """What must cross the memory bus: each array once, or less if the grid touches less."""
+    touched: dict[str, float] = defaultdict(float)
+    whole: dict[str, float] = {}
+    for step in setting.work.steps:
+        if isinstance(step.op, ops.Load | ops.Store | ops.Atomic):
+            array, key = (
+                step.op.access.array,
+                f"{step.op.access.array.name} {isinstance(step.op, ops.Load)}",
+            )
+            touched[key] += (
+                programs
+                * sizing.count(step.loops)
+                * sizing.elements(step.op.access.shape)
+                * array.dtype.itemsize
+            )
+            sizes = (
+                extent.evaluate(defaultdict(lambda: 1, setting.problem.sizes))
+                for extent in array.shape
+            )
+            whole[key] = math.prod(sizes) * array.dtype.itemsize
+    return sum(min(touched[key], whole[key]) for key in touched)
+
+
+def _vector_clocks(setting: Setting, sizing: Sizing, looped: bool) -> float:
+    """For one program's arithmetic outside the matrix unit, in its loops or out of them."""
+    instructions = 0.0
+    for step in (step for step in setting.work.steps if bool(step.loops) == looped):
+        match step.op:
+            case ops.Map(result, primitive):
+                each = sizing.elements(result.shape) * (
+                    _DERIVED_INSTRUCTIONS if isinstance(primitive, Derived) else 1.0
+                )
+            case ops.Reduce(_, (tile, *_)) | ops.Store(_, tile):
+                each = sizing.elements(tile.shape)
+            case ops.Dot(result, a) if not isinstance(step.op, UnitDot):
+                rows, columns = map(sizing.extent, result.shape[-2:])
+                each = sizing.elements(a.shape) * columns * (1 + 24 * (1 / rows + 1 / columns))
+            case _:
+                each = 0
+        instructions += sizing.count(step.loops) * each
+    return instructions / (setting.target.vector_rate / 2)
+
+
+def _prediction(
+    setting: Setting, sizing: Sizing, programs: int, clocks: float, parts: dict[str, float]
+) -> Prediction:
+    target, moved = setting.target, _memory_bytes(setting, sizing, programs)
+    seconds = {name: part / target.clock for name, part in parts.items()}
+    seconds["memory"] = moved / target.bandwidth / _SUSTAINED
+    operations = sum(
+        2
+        * programs
+        * sizing.count(step.loops)
+        * sizing.elements(step.op.a.shape)
+        * sizing.extent(step.op.b.shape[-1])
+        for step in setting.work.steps
+        if isinstance(step.op, ops.Dot)
+    )
+    total = _overlapped(clocks / target.clock, seconds["memory"]) + LAUNCH_SECONDS
+    return Prediction(total, seconds, programs, operations, moved)
+
+
+def streaming_time(setting: Setting, sizing: Sizing) -> Prediction:
+    programs = sizing.count(over for grid in setting.work.grids for over in grid.ranges)
+    each = -(-programs // setting.target.cores)
+    clocks = each * sum(_vector_clocks(setting, sizing, looped) for looped in (True, False))
+    return _prediction(setting, sizing, programs, clocks, {"arithmetic": clocks})
+
+
+def _matrix_clocks(footprint: Footprint, warps: int) -> float:
+    sizing, work, clocks = footprint.sizing, footprint.setting.work, 0.0
+    for step in work.steps:
+        if isinstance(dot := step.op, UnitDot):
+            operations = 2 * sizing.elements(dot.a.shape) * sizing.extent(dot.b.shape[1])
+            down, across = footprint.split(dot, warps)
+            # Each instruction reads its own copy of the right factor, and of a loaded left one.
+            read = sizing.bytes(dot.b) * sizing.extent(dot.a.shape[0]) // dot.unit.m
+            read += sizing.bytes(dot.a) * across * work.is_loaded(dot.a)
+            busy = _overlapped(
+                operations / dot.unit.rate / _SUSTAINED, read / _SHARED_BYTES_PER_CLOCK, 8
+            )
+            clocks += sizing.count(step.loops) * (
+                warps // GROUP_WARPS // (down * across) * busy + _PRODUCT
+            )
+    return clocks
+
+
+def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
+    setting, sizing, programs = footprint.setting, footprint.sizing, footprint.programs
+    target, steps = setting.target, setting.work.steps
+    each = -(-programs // target.cores)
+    together = max(min(schedule.blocks_per_core, each), 1)
+    iterations = max(sizing.count(step.loops) for step in steps)
+
+    rate = min(
+        target.cache_bandwidth / target.clock / max(min(programs, target.cores), 1),
+        _CORE_BYTES_PER_CLOCK,
+    )
+    if footprint.slot_bytes:
+        # The consumers hold a slot, and a second while the products of the first are in flight.
+        ahead = schedule.stages - (0.5 if footprint.is_chained else 1.75)
+        rate = min(rate, max(ahead, 0.25) * footprint.slot_bytes * together / _LOAD_LATENCY)
+    loads = [(step.loops, step.op.result) for step in steps if isinstance(step.op, ops.Load)]
+    loading = sum(sizing.count(loops) * sizing.loaded_bytes(tile) for loops, tile in loads) / rate
+
+    matrix = _matrix_clocks(footprint, schedule.warps)
+    inner, outer = (_vector_clocks(setting, sizing, looped) for looped in (True, False))
+    groups = max(schedule.warps // GROUP_WARPS * together, 1)
+    if footprint.is_chained:
+        # A group does its products and its arithmetic mostly in turn. The others fill the gaps.
+        alone = (
+            matrix * (1 if schedule.rotates else 1.25)
+            + inner
+            + iterations * _CHAINED_ITERATION * schedule.warps / GROUP_WARPS
+        )
+        busy = _overlapped(_overlapped(matrix, inner * 0.75), alone / groups, 3)
+    else:
+        busy = _overlapped(matrix, inner * (1 + 1 / groups**2))
+    steady = _overlapped(busy, loading, 8)
+    edges = outer * (1.5 if schedule.store_buffers else 4) + _PROGRAM
+    program = steady + edges if together == 1 else _overlapped(steady, edges + inner, 2) * 1.02
+    parts = {
+        "matrix unit": each * matrix,
+        "arithmetic": each * (inner + outer),
+        "cache": each * loading,
+    }
+    return _prediction(setting, sizing, programs, each * program + _LOAD_LATENCY, parts)

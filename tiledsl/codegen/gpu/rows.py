@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Container
 from dataclasses import replace
+from functools import partial
 
+from tiledsl.codegen.gpu.staged import PaddedAccess
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Expr
 from tiledsl.ir.simplify import simplify, written_memory
-from tiledsl.ir.traversal import clone, map_regions, replace_values, substitute, walk
+from tiledsl.ir.traversal import clone, map_regions, replace_values, rewrite, substitute, walk
 from tiledsl.ir.types import Value
 
 
@@ -71,7 +73,16 @@ def back_and_forth(region: ops.Region, ordered: Container[str]) -> ops.Region:
                 op = replace(
                     op, body=substitute(op.body, {over.symbol: over.stop - 1 - over.symbol})
                 )
+                op = replace(op, body=rewrite(op.body, partial(_last_use, read & recent)))
                 read = set()
             recent = read
         kept.append(op)
     return replace(region, ops=tuple(kept))
+
+
+def _last_use(reread: set[str], op: ops.Op) -> list[ops.Op] | None:
+    """Keeps a second pass from pushing out of the cache what it has yet to read."""
+    if isinstance(op, ops.Store) or (isinstance(op, ops.Load) and op.access.array.memory in reread):
+        assert isinstance(op.access, PaddedAccess)
+        return [replace(op, access=replace(op.access, streaming=True))]
+    return None

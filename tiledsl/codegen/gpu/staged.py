@@ -30,6 +30,8 @@ class PaddedAccess(ops.Access):
 
     exists: tuple[Condition, ...] = ()
     """Where one is false, nothing is written, and what a load gives does not matter."""
+    streaming: bool = False
+    """These elements are not needed again, so the cache should give them up first."""
 
     @property
     def tiles(self) -> list[Value]:

@@ -16,6 +16,8 @@ LAUNCH_SECONDS = 4e-6
 """From the start of a launch to its first program, and from its last to the end."""
 _SUSTAINED = 0.86
 """The share of their peak that memory and, under its power limit, the matrix unit keep up."""
+_COALESCED = 2.2
+"""Cores that load the same tile at about the same time share one read of the cache."""
 _DERIVED_INSTRUCTIONS = 3
 _SHARED_BYTES_PER_CLOCK, _CORE_BYTES_PER_CLOCK = 128, 64
 
@@ -127,7 +129,7 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
     iterations = max(sizing.count(step.loops) for step in steps)
 
     rate = min(
-        target.cache_bandwidth / target.clock / max(min(programs, target.cores), 1),
+        _COALESCED * target.cache_bandwidth / target.clock / max(min(programs, target.cores), 1),
         _CORE_BYTES_PER_CLOCK,
     )
     if footprint.slot_bytes:

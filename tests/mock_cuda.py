@@ -7,6 +7,7 @@ import ctypes
 import re
 import threading
 from dataclasses import dataclass
+from typing import NamedTuple
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,20 @@ class Launched:
     words: tuple
 
 
+class Context(NamedTuple):
+    device: int
+    name: str
+
+    def __int__(self):
+        """The handle of a primary context."""
+        return self.device + 1
+
+
+def _callback(method, words):
+    prototype = ctypes.CFUNCTYPE(ctypes.c_int, *[ctypes.c_int64] * words)
+    return prototype(lambda *arguments: method(*arguments)[0])
+
+
 class MockCuda:
     """Has a device for each of `capabilities`. A context is a pair of a device and a name."""
 
@@ -29,7 +44,7 @@ class MockCuda:
         self._real, self._capabilities, self._cores = real, capabilities, cores
         self._status, self._local = real.CUresult, threading.local()
         self._ok = real.CUresult.CUDA_SUCCESS
-        self._libraries, self._kernels, self._limits = [], [], {}
+        self._libraries, self._kernels, self._limits, self._callbacks = [], [], {}, []
         self.allocations, self.encoded, self.launches, self.synchronized = {}, [], [], []
 
     def __getattr__(self, name):
@@ -57,7 +72,7 @@ class MockCuda:
         return self._ok, values[attribute.name.rpartition("_")[2]]
 
     def cuDevicePrimaryCtxRetain(self, device):
-        return self._ok, (int(device), "primary")
+        return self._ok, Context(int(device), "primary")
 
     def cuCtxPushCurrent(self, context):
         self.contexts.append(context)
@@ -129,6 +144,42 @@ class MockCuda:
         self.encoded.append(entry)
         ctypes.c_int64.from_address(encoded.getPtr()).value = self.encoded.index(entry)
         return self._ok, encoded
+
+    def cuGetProcAddress(self, name, version, flags):
+        """Gives C functions that call the mock, for native code."""
+        self._callbacks.append(getattr(self, f"_native_{name.decode()}")())
+        return self._ok, ctypes.cast(self._callbacks[-1], ctypes.c_void_p).value, None
+
+    def _native_cuCtxGetDevice(self):
+        def get(result):
+            status, device = self.cuCtxGetDevice()
+            if not status:
+                result[0] = int(device)
+            return status
+
+        return ctypes.CFUNCTYPE(ctypes.c_int, ctypes.POINTER(ctypes.c_int))(get)
+
+    def _native_cuCtxPushCurrent(self):
+        return _callback(lambda handle: self.cuCtxPushCurrent(Context(handle - 1, "primary")), 1)
+
+    def _native_cuCtxPopCurrent(self):
+        return _callback(lambda _: self.cuCtxPopCurrent(), 1)
+
+    def _native_cuTensorMapReplaceAddress(self):
+        def replace(tensor_map, address):
+            assert tensor_map % 64 == 0
+            number = ctypes.c_int64.from_address(tensor_map)
+            kind, _, *rest = self.encoded[number.value]
+            self.encoded.append((kind, address, *rest))
+            number.value = len(self.encoded) - 1
+            return (self._ok,)
+
+        return _callback(replace, 2)
+
+    def _native_cuLaunchKernel(self):
+        wide, narrow = ctypes.c_int64, ctypes.c_uint32
+        prototype = ctypes.CFUNCTYPE(ctypes.c_int, wide, *[narrow] * 7, wide, wide, wide)
+        return prototype(lambda *arguments: self.cuLaunchKernel(*arguments)[0])
 
     def cuLaunchKernel(
         self, function, blocks, y, z, threads, ty, tz, shared, stream, values, extra

@@ -72,6 +72,11 @@ class Backend(Protocol):
     ) -> Plan:
         """Chooses a schedule, or raises a `resource` error. It runs for each new shape."""
 
+    def candidates(
+        self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
+    ) -> list[dict[str, int]]:
+        """Schedules worth timing, as pins that include `pins`, the most promising first."""
+
     def compile(self, plan: Plan, target: Target) -> Code: ...
 
 

@@ -25,6 +25,7 @@ from tiledsl.ir.ops import Number
 from tiledsl.ir.types import Refinement, Role
 from tiledsl.runtime.arrays import NUMPY, Library, View, view_of
 from tiledsl.runtime.arrays.view import from_numpy_dtype
+from tiledsl.runtime.cuda import driver
 from tiledsl.runtime.dims import Dims, variadic_dim
 from tiledsl.runtime.overlap import find_aliases
 from tiledsl.runtime.placements import fresh_placement, group_axes, grouped, placement_of
@@ -57,10 +58,17 @@ class Call:
     library: Library
     """The first array's. It allocates, and names the device and the stream."""
 
-    @property
-    def pending(self) -> set[int]:
-        """The streams that some arrays name as still working on them."""
-        return {view.ready_on for view in self.views.values() if view.ready_on is not None}
+    def stream(self) -> int:
+        """The library's current stream. Any other that an array names as its own is waited for."""
+        stream = self.library.stream()
+        for other in {view.ready_on for view in self.views.values()} - {stream}:
+            if other is not None:
+                driver.synchronize(other)
+        return stream
+
+    def is_ordered_on(self, stream: int | None) -> bool:
+        """Whether the owner of each array will run its later work after what `stream` holds."""
+        return all(v.ready_on in (None, stream) and v.ordered for v in self.views.values())
 
     def returned(self, allocated: Mapping[str, object]) -> object:
         """The only `Out`, a tuple of several, or None."""

@@ -12,11 +12,11 @@ from tiledsl.capability import Target
 from tiledsl.codegen.backend import Plan, Problem
 from tiledsl.errors import ArgumentError, Diagnostic
 from tiledsl.frontend import Binding, Definition
-from tiledsl.ir.dtypes import i64
 from tiledsl.ir.expr import Sym
 from tiledsl.runtime import stages
 from tiledsl.runtime.arguments import Call, unmet
-from tiledsl.runtime.arrays import contents, current_stream, view_of
+from tiledsl.runtime.arrays import contents, view_of
+from tiledsl.runtime.cuda import driver
 from tiledsl.runtime.host import HostPart
 from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.placements import fresh_placement
@@ -25,6 +25,7 @@ from tiledsl.runtime.promises import is_checked, verify_promises
 from tiledsl.runtime.scalars import element, is_positive, word
 from tiledsl.runtime.script import Script
 from tiledsl.runtime.stages import Specialization
+from tiledsl.runtime.winners import Pins, find_winner
 
 MOST_SPECIALIZATIONS = 256
 MOST_PROBLEMS = 2048
@@ -75,32 +76,39 @@ class Prepared:
     """The bits of each scalar."""
     checked: bool
 
-    def run(self) -> dict[str, Any]:
-        """Gives the arrays that it allocated."""
+    def allocate(self) -> tuple[dict[str, int], dict[str, Any]]:
+        """The inputs of the script, and the outputs and hidden arrays that it allocated."""
         call, special = self.call, self.specialization
         inputs = {**self.words, **{name: view.address for name, view in call.views.items()}}
-        outputs, hidden = {}, {}
+        arrays, allocate = {}, call.library.allocate
+        for name, output in call.missing.items():
+            zeroed = name in special.uncovered
+            arrays[name], inputs[name] = allocate(output.shape, output.dtype, zeroed)
+        for array in special.sites.arrays:
+            shape = (array.shape[0].offset,)
+            arrays[array.name], inputs[array.name] = allocate(shape, array.dtype, zeroed=True)
+        return inputs, arrays
+
+    def run(self) -> dict[str, Any]:
+        """Gives the outputs that it allocated."""
+        call, sites = self.call, self.specialization.sites
         with self.processor.scope():
-            library, stream = call.library, current_stream(call.library, call.pending)
-            for name, output in call.missing.items():
-                zeroed = name in special.uncovered
-                outputs[name], inputs[name] = library.allocate(output.shape, output.dtype, zeroed)
-            for array in special.sites.arrays:
-                shape = (array.shape[0].offset,)
-                hidden[array.name], inputs[array.name] = library.allocate(shape, i64, zeroed=True)
+            stream = call.stream()
+            inputs, arrays = self.allocate()
             mark_written(call)
-            self.script.run(inputs, library, stream)
-            if hidden:
-                views = {name: view_of(name, array) for name, array in hidden.items()}
-                special.sites.report({n: contents(v, stream) for n, v in views.items() if v})
-        return outputs
+            self.script.run(inputs, call.library, stream)
+            if not call.is_ordered_on(stream):
+                driver.synchronize(stream)
+            views = {each.name: view_of(each.name, arrays.pop(each.name)) for each in sites.arrays}
+            sites.report({name: contents(view, stream) for name, view in views.items() if view})
+        return arrays
 
 
 class Planner:
     """Remembers the plan for each problem that one schedule has met."""
 
-    def __init__(self, specializations: Specializations, pins: Mapping[str, int]) -> None:
-        self._specializations, self._pins = specializations, pins
+    def __init__(self, specializations: Specializations, pins: Pins, use_winners: bool = True):
+        self._specializations, self._pins, self._use_winners = specializations, pins, use_winners
         self._planned: Memo[Hashable, _Planned] = Memo(MOST_PROBLEMS)
 
     def prepare(self, call: Call, processor: Processor) -> Prepared:
@@ -123,12 +131,15 @@ class Planner:
             planned.script = script
         if checked:
             with processor.scope():
-                stream = current_stream(call.library, call.pending)
-                verify_promises(self._specializations.definition.signature, call, stream)
+                verify_promises(self._specializations.definition.signature, call)
         return Prepared(call, special, processor, script, words, checked)
 
+    def plan(self, special: Specialization, problem: Problem) -> Plan:
+        winner = find_winner(special, problem, self._pins) if self._use_winners else None
+        return special.plan(problem, winner or self._pins)
+
     def _plan(self, special: Specialization, problem: Problem) -> _Planned:
-        plan = special.plan(problem, self._pins)
+        plan = self.plan(special, problem)
         return _Planned(plan, HostPart(plan.kernel))
 
 
@@ -174,7 +185,7 @@ def interpret(definition: Definition, call: Call, pins: Mapping[str, int]) -> di
             f"but is on GPU {call.library.device}"
         )
     if checked := is_checked():
-        verify_promises(definition.signature, call, 0)
+        verify_promises(definition.signature, call)
     outputs = {
         name: call.library.allocate(output.shape, output.dtype, zeroed=True)[0]
         for name, output in call.missing.items()

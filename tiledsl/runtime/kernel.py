@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import os
+import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -51,20 +52,23 @@ class _Options:
     pins: tuple[tuple[str, int], ...] = ()
 
 
+class _Family:
+    """A kernel and all that `.on` and `.schedule` derive from it."""
+
+    def __init__(self, definition: Definition) -> None:
+        self.specializations = Specializations(definition)
+        self.variants: Memo[_Options, Kernel] = Memo(MOST_VARIANTS)
+        self.members: weakref.WeakSet[Kernel] = weakref.WeakSet()
+
+
 class Kernel:
     """Call it on arrays. It allocates each `Out` that is left out, and returns all of them."""
 
-    def __init__(
-        self,
-        specializations: Specializations,
-        options: _Options,
-        variants: Memo[_Options, Kernel],
-    ) -> None:
-        self.definition = specializations.definition
-        self._specializations, self._options, self._variants = specializations, options, variants
-        self._pins = dict(options.pins)
-        self._planner = Planner(specializations, self._pins)
-        self._replays = Replays()
+    def __init__(self, family: _Family, options: _Options) -> None:
+        self.definition = family.specializations.definition
+        self._family, self._options, self._pins = family, options, dict(options.pins)
+        self._forget_plans()
+        family.members.add(self)
         functools.update_wrapper(self, self.definition.fn, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
@@ -101,6 +105,28 @@ class Kernel:
             merged[name] = operator.index(size)
         return self._variant(replace(self._options, pins=tuple(sorted(merged.items()))))
 
+    def tune(self, /, *args: Any, **kwargs: Any) -> Kernel:
+        """Times the best few schedules on copies of these arguments, and remembers the winner.
+
+        Later calls with such arguments use it. It also returns the kernel with the winner pinned.
+        """
+        from tiledsl.runtime.tuning import tune
+
+        signature, options = self.definition.signature, self._options
+        if options.reference or options.simulate:
+            raise TargetError(f"{self!r} cannot be tuned: its time says nothing of a real chip")
+        with self._naming_errors():
+            arguments = by_name(signature, args, kwargs)
+            call = bind(signature, arguments)
+            processor = choose_processor(call, options.target, simulate=False)
+            with processor.scope():
+                if isinstance(processor, Gpu) and call.library.device is None:
+                    call = Staged(signature, arguments, call, processor.device).call
+                winner = tune(self._family.specializations, call, processor, self._pins)
+        for member in list(self._family.members):
+            member._forget_plans()
+        return self.schedule(**winner)
+
     def check(self, target: TargetName | None = None) -> check.Report:
         """Checks it for all sizes, with constants at their defaults. It needs no device."""
         loaded = load_target(target) if target else self._options.target or host_target()
@@ -111,8 +137,10 @@ class Kernel:
         signature = self.definition.signature
         with self._naming_errors():
             call = bind(signature, by_name(signature, args, kwargs))
-            special = self._specializations.get(call.binding, load_target(target), is_checked())
-            code = special.compile(special.plan(problem_of(call, special), self._pins))
+            special = self._family.specializations.get(
+                call.binding, load_target(target), is_checked()
+            )
+            code = special.compile(self._planner.plan(special, problem_of(call, special)))
         return Compilation(special.text, code.llvm, code.asm, code.binary)
 
     def __repr__(self) -> str:
@@ -140,8 +168,11 @@ class Kernel:
         return call.returned(allocated)
 
     def _variant(self, options: _Options) -> Kernel:
-        variants = self._variants
-        return variants.get(options, lambda: Kernel(self._specializations, options, variants))
+        return self._family.variants.get(options, lambda: Kernel(self._family, options))
+
+    def _forget_plans(self) -> None:
+        self._planner = Planner(self._family.specializations, self._pins)
+        self._replays = Replays()
 
     @contextmanager
     def _naming_errors(self) -> Iterator[None]:
@@ -173,4 +204,4 @@ def kernel(
 
 
 def kernel_of(definition: Definition) -> Kernel:
-    return Kernel(Specializations(definition), _Options(), Memo(MOST_VARIANTS))
+    return Kernel(_Family(definition), _Options())

@@ -21,10 +21,10 @@ def is_checked() -> bool:
     return os.environ.get(VARIABLE, "")[:1] not in ("", "0")
 
 
-def verify_promises(signature: Signature, call: Call, stream: int) -> None:
+def verify_promises(signature: Signature, call: Call) -> None:
     for array in signature.arrays:
         if array.refinement in _TESTS and array.name in call.views:
-            values = contents(call.views[array.name], stream).reshape(-1)
+            values = contents(call.views[array.name], call.stream()).reshape(-1)
             if broken := _TESTS[array.refinement](values):
                 raise ArgumentError(
                     f"`{array.name}` must be {array.refinement.value}, but {broken}"

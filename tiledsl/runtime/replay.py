@@ -20,7 +20,6 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tiledsl.ir.dtypes import DType
-from tiledsl.runtime.arrays import current_stream
 from tiledsl.runtime.calls import Prepared
 from tiledsl.runtime.cuda import driver
 from tiledsl.runtime.host import Allocation, Launch
@@ -78,8 +77,6 @@ class Recorder:
                 self._append_slot(name)
         if call.library.device is None:
             self._line("stream = 0")
-        elif call.pending:
-            self._line("stream = {}({}, {})", current_stream, call.library, call.pending)
         else:
             self._line("stream = {}()", call.library.stream)
         for name, output in call.missing.items():
@@ -89,7 +86,7 @@ class Recorder:
                 self._line(f"{{}}({self._array(name)})", library.mark_written)
         for step, launcher in self._prepared.script.steps:
             if isinstance(step, Allocation):
-                self._allocate(step.name, step.shape, step.dtype, zeroed=True)
+                self._allocate(step.name, step.shape, step.dtype, step.zeroed)
             elif isinstance(step, Launch):
                 self._launch(step, launcher)
         self._line(f"return {', '.join(map(self._array, call.results))}")

@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from tiledsl.frontend.signature import Signature
+from tiledsl.runtime.arrays.cuda_arrays import Driver
 from tiledsl.runtime.calls import Prepared
 from tiledsl.runtime.host import Launch
 from tiledsl.runtime.keys import Arguments, Keywords, describe_in_python, is_number
@@ -111,6 +112,10 @@ def _repeatable(prepared: Prepared) -> bool:
     steps = [step for step, _ in prepared.script.steps]
     reports = prepared.checked or prepared.specialization.sites.arrays
     if reports or len(steps) > MOST_STEPS or not isinstance(prepared.processor, Host | Gpu):
+        return False
+    # A replay waits for no stream, so an array may name only the one that the call always has.
+    library = prepared.call.library
+    if not prepared.call.is_ordered_on(library.stream() if isinstance(library, Driver) else None):
         return False
     return not any(
         isinstance(step, str) or (isinstance(step, Launch) and len(step.words) > MOST_WORDS)

@@ -23,6 +23,20 @@ class CpuBackend:
     ) -> Plan:
         return make_plan(kernel, Chip(target), problem, pins)
 
+    def candidates(
+        self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
+    ) -> list[dict[str, int]]:
+        """The neighbours of the planned schedule: each block size halved, and doubled."""
+        choices = self.plan(kernel, target, problem, pins).choices
+        assert isinstance(choices, Choices)
+        steps = {block.name: block.multiple_of for block in kernel.blocks if block.name not in pins}
+        return [
+            {**choices.sizes, **pins, name: size}
+            for name, step in steps.items()
+            for size in (choices.sizes[name] // (2 * step) * step, 2 * choices.sizes[name])
+            if size
+        ]
+
     def compile(self, plan: Plan, target: Target) -> Code:
         assert isinstance(plan.choices, Choices)
         module = Module(target.llvm.triple)

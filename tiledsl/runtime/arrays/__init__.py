@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -13,9 +12,8 @@ from tiledsl.runtime.arrays.cuda_arrays import download, is_a, view_cuda_array, 
 from tiledsl.runtime.arrays.dlpack import view_dlpack
 from tiledsl.runtime.arrays.ndarrays import NUMPY, view_ndarray
 from tiledsl.runtime.arrays.view import Library, View
-from tiledsl.runtime.cuda import driver
 
-__all__ = ["NUMPY", "Library", "View", "contents", "current_stream", "view_of"]
+__all__ = ["NUMPY", "Library", "View", "contents", "view_of"]
 
 
 def view_of(name: str, argument: object) -> View | None:
@@ -36,15 +34,6 @@ def view_of(name: str, argument: object) -> View | None:
     if (interface := getattr(argument, "__cuda_array_interface__", None)) is not None:
         return view_cuda_array(name, argument, interface)
     return view_dlpack(name, argument) if has_dlpack else None
-
-
-def current_stream(library: Library, pending: Iterable[int]) -> int:
-    """The stream of `library`. Any other among the `pending` ones is waited for."""
-    stream = library.stream()
-    for other in pending:
-        if other != stream:
-            driver.synchronize(other)
-    return stream
 
 
 def contents(view: View, stream: int) -> NDArray[Any]:

@@ -121,6 +121,7 @@ def view_dlpack(name: str, array: Any) -> View:
         itemsize,
         writable=not flags & _READ_ONLY,
         ready_on=None if device is None else 0,
+        ordered=device is None,
         lease=capsule,
     )
 

@@ -52,6 +52,8 @@ class View:
     writable: bool = True
     ready_on: int | None = None
     """The stream that may still be working on it, if its library has no current stream."""
+    ordered: bool = True
+    """False if its library may go on to use it on a stream that it does not name."""
     lease: object = None
     """Keeps the memory alive, where `array` does not."""
 

@@ -1,0 +1,152 @@
+"""What only a real GPU can show: streams, graphs, and each library's arrays."""
+
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from programs import accepted
+
+import tiledsl as tile
+from tiledsl import In, InOut, Out, f32
+from tiledsl.errors import ArgumentError, ExecutionError
+from tiledsl.runtime.kernel import kernel_of
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.gpu
+
+(N,) = tile.dims("N")
+
+
+@tile.kernel
+def scaled(x: In[f32, N], y: Out[f32, N], by: float = 2.0):
+    for n in tile.grid(tile.blocks(N)):
+        y[n] = x[n] * by
+
+
+def numbers(*shape, dtype=torch.float32):
+    return torch.randint(-4, 5, shape, device="cuda").to(dtype)
+
+
+def test_work_lands_on_the_current_stream_and_the_call_does_not_wait():
+    x, y, side = numbers(1000), numbers(1000), torch.cuda.Stream()
+    scaled(x, y)
+    for kernel in (kernel_of(scaled.definition), scaled, scaled):
+        x.zero_()
+        kernel(x, y)
+        torch.cuda.synchronize()
+        with torch.cuda.stream(side):
+            torch.cuda._sleep(200_000_000)
+            x.fill_(3)
+            kernel(x, y)
+        assert not side.query()
+        side.synchronize()
+        assert (y == 6).all()
+
+
+@pytest.mark.parametrize("warm_ups", [1, 3])
+def test_a_graph_replays_a_call_with_scratch_outputs_and_a_varying_scalar(warm_ups):
+    scale, total = kernel_of(scaled.definition), kernel_of(accepted.total.definition)
+    x, by, graph = numbers(10000), torch.tensor(1.0, device="cuda"), torch.cuda.CUDAGraph()
+    for _ in range(warm_ups):
+        total(scale(x, by=by))
+    with torch.cuda.graph(graph):
+        result = total(scale(x, by=by))
+    for factor in (2, 5):
+        x.copy_(numbers(10000))
+        by.fill_(factor)
+        graph.replay()
+        assert result.item() == factor * x.sum().item()
+
+
+def test_tensor_maps_follow_the_arrays_from_call_to_call():
+    memory = numbers(8 + 5 * 256 * 128, dtype=torch.bfloat16)
+    kept = []
+    for start in (0, 8, 256 * 128, 8 + 2 * 256 * 128, 0):
+        x, w = memory[start:][: 256 * 128].view(256, 128), numbers(384, 128, dtype=torch.bfloat16)
+        kept += [w, y := accepted.linear(x, w)]
+        torch.testing.assert_close(y, (x.double() @ w.double().T).bfloat16(), rtol=0, atol=0)
+
+
+def test_threads_without_a_context_get_right_results():
+    inputs = [numbers(5000) for _ in range(8)]
+    outputs = [torch.empty_like(x) for x in inputs]
+    with ThreadPoolExecutor(8) as pool:
+        list(pool.map(lambda x, y: [scaled(x, y) for _ in range(50)], inputs, outputs))
+    assert all(torch.equal(y, 2 * x) for x, y in zip(inputs, outputs, strict=True))
+
+
+def test_the_cpu_is_not_mixed_with_a_gpu():
+    with pytest.raises(ArgumentError, match="`y` must be on GPU 0, as `x` is, but is on the CPU"):
+        scaled(numbers(4), torch.ones(4))
+
+
+def test_an_assert_fails_the_call_and_leaves_the_device_usable():
+    @tile.kernel
+    def positive(x: InOut[f32, N]):
+        for n in tile.grid(tile.blocks(N)):
+            assert x[n] > 0
+            x[n] += 1
+
+    with pytest.raises(ExecutionError):
+        positive(x := torch.zeros(4, device="cuda"))
+    positive(x)
+    assert x.tolist() == [2] * 4
+
+
+def test_offsets_past_32_bits_reach_the_last_row():
+    M = tile.dims("M")
+
+    @tile.kernel
+    def copy(x: In[tile.i8, M, N], y: Out[tile.i8, M, N]):
+        for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
+            y[m, n] = x[m, n]
+
+    x = torch.randint(-100, 100, (70000, 32768), dtype=torch.int8, device="cuda")
+    assert torch.equal(copy(x)[-1], x[-1])
+
+
+def test_cupy_arrays_use_cupys_allocator_and_stream():
+    cupy = pytest.importorskip("cupy")
+    with cupy.cuda.Stream(non_blocking=True):
+        for start in range(4):
+            x = (cupy.arange(2000, dtype=np.float32) + start)[::-2]
+            y = scaled(x)
+            assert type(y) is cupy.ndarray
+            assert bool((y == 2 * x).all())
+
+
+class Wrapped:
+    def __init__(self, tensor, *attributes):
+        self.tensor = tensor
+        vars(self).update({name: getattr(tensor, name) for name in attributes})
+
+
+@pytest.mark.parametrize(
+    "protocol", [("__dlpack__", "__dlpack_device__"), ("__cuda_array_interface__",)], ids=str
+)
+def test_either_protocol_is_enough(protocol):
+    for _ in range(3):
+        x = numbers(2000)[::2]
+        y = scaled(Wrapped(x, *protocol))
+        assert torch.equal(torch.as_tensor(y, device="cuda"), 2 * x)
+
+
+def test_pycuda_arrays_work_in_pycudas_context():
+    cuda, gpuarray = (pytest.importorskip(f"pycuda.{name}") for name in ("driver", "gpuarray"))
+    cuda.init()
+    context = cuda.Device(0).make_context()
+    try:
+        for value in range(3):
+            x = gpuarray.to_gpu(np.full(100, value, np.float32))
+            assert scaled(x).get().tolist() == [2 * value] * 100
+        del x
+    finally:
+        context.pop()
+
+
+def test_tuning_on_tensors_changes_neither_values_nor_versions(tmp_path, monkeypatch):
+    monkeypatch.setenv("TILEDSL_TUNING_FILE", str(tmp_path / "tuning.json"))
+    x, y = numbers(1 << 20), torch.zeros(1 << 20, device="cuda")
+    tuned = kernel_of(scaled.definition).tune(x, y)
+    assert (y._version, y.any().item()) == (0, False)
+    assert torch.equal(tuned(x), 2 * x)

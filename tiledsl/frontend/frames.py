@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from types import FunctionType
@@ -79,7 +80,7 @@ def enclosing(
                 return cells[name].cell_contents
             except ValueError:
                 raise Refusal("syntax", f"`{name}` has no value yet") from None
-        for names in (extra or {}, fn.__globals__, fn.__builtins__):
+        for names in (extra or {}, fn.__globals__, vars(builtins)):
             if name in names:
                 return names[name]
         raise Refusal("syntax", f"`{name}` is not defined")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import inspect
 import typing
@@ -234,7 +235,7 @@ def _precondition(
         tree = parsed_condition(form)
         known = {*parameters, *map(str, dims), *definition.namespace, *definition.fn.__globals__}
         names = {n.id for n in ast.walk(tree) if isinstance(n, ast.Name)}
-        unknown = names - known - set(definition.fn.__builtins__)
+        unknown = names - known - set(vars(builtins))
     elif isinstance(form, bool | Compare | Junction):
         names = set() if isinstance(form, bool) else set(map(str, form.variables))
         unknown = names - set(map(str, dims))

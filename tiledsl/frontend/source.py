@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import builtins
 import functools
 import hashlib
 import linecache
@@ -131,8 +132,9 @@ def from_source(text: str, namespace: Mapping[str, object] | None = None) -> Any
         at = Position(file, error.lineno or 1, error.offset or 1, 1, "<module>")
         raise KernelError([Diagnostic("syntax", error.msg, at)]) from None
     package, module = sys.modules["tiledsl"], _SourceModule("tiledsl_source")
-    builtins = vars(sys.modules["builtins"])
-    vars(module).update({n: getattr(package, n) for n in package.__all__ if n not in builtins})
+    vars(module).update(
+        {n: getattr(package, n) for n in package.__all__ if n not in vars(builtins)}
+    )
     vars(module).update({"tile": package, "__file__": file, **(namespace or {})})
     exec(code, vars(module))
     return module

@@ -35,7 +35,7 @@ def value_as(tile: Tile, dtype: DType) -> Value:
     return trace().constant(elements_as(tile, dtype).item(), dtype)
 
 
-def astype(t: object, dtype: DType) -> Tile:
+def astype(t: object, dtype: object) -> Tile:
     """Converts each element. Floats saturate into integers and into floats of 8 bits or fewer."""
     tile, dtype = as_tile(t, quantized=True), as_dtype(dtype)
     if not tracing():
@@ -43,7 +43,7 @@ def astype(t: object, dtype: DType) -> Tile:
     return replace(Tile.of(value_as(tile, dtype)), sparse=tile.sparse)
 
 
-def view(t: object, dtype: DType) -> Tile:
+def view(t: object, dtype: object) -> Tile:
     """The same bits as another dtype. If the widths differ the last axis does, low bits first."""
     tile, dtype = as_tile(t), as_dtype(dtype)
     if dtype is tile.dtype:

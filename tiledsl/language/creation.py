@@ -23,7 +23,7 @@ from tiledsl.language.slices import progression
 from tiledsl.language.tile import Tile
 
 
-def full(shape: object, value: object, dtype: DType | None = None) -> Tile:
+def full(shape: object, value: object, dtype: object = None) -> Tile:
     """A tile of `value`. An entry of `shape` is a span, a dim or an integer."""
     tile = as_tile(value)
     natural = f32 if tile.weak and tile.dtype is f64 else tile.dtype
@@ -43,20 +43,20 @@ def filled(shape: Shape, value: object, dtype: DType) -> Tile:
     return Tile.of(stretched(astype(tile, dtype).value, shape))
 
 
-def zeros(shape: object, dtype: DType = f32) -> Tile:
+def zeros(shape: object, dtype: object = f32) -> Tile:
     return full(shape, 0, dtype)
 
 
-def ones(shape: object, dtype: DType = f32) -> Tile:
+def ones(shape: object, dtype: object = f32) -> Tile:
     return full(shape, 1, dtype)
 
 
-def zeros_like(t: object, dtype: DType | None = None) -> Tile:
+def zeros_like(t: object, dtype: object = None) -> Tile:
     tile = as_tile(t)
     return filled(tile.extents, 0, as_dtype(dtype or tile.dtype))
 
 
-def arange(start: object, stop: object = None, step: object = 1, dtype: DType = i64) -> Tile:
+def arange(start: object, stop: object = None, step: object = 1, dtype: object = i64) -> Tile:
     """The integers of Python's `range`."""
     if stop is None:
         start, stop = 0, start

@@ -239,7 +239,7 @@ def lost_sparsity(ref: ArrayRef) -> Refusal:
     )
 
 
-def scratch(shape: object, dtype: DType = f32) -> Any:
+def scratch(shape: object, dtype: object = f32) -> Any:
     """An `InOut` array of zeros that lives for the call. It stands outside the grid loops."""
     extents = tuple(nonnegative(as_integer(entry)) for entry in as_entries(shape))
     dtype = in_memory(as_dtype(dtype))

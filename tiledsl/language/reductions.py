@@ -17,7 +17,7 @@ from tiledsl.language.casts import astype
 from tiledsl.language.context import Refusal, trace, tracing
 from tiledsl.language.creation import positions
 from tiledsl.language.elementwise import truth, where
-from tiledsl.language.operands import as_axes, as_axis, as_dtype, as_flag
+from tiledsl.language.operands import as_axes, as_axis, as_flag
 from tiledsl.language.promotion import is_storage
 from tiledsl.language.shapes import along, as_strong, reshape, reshaped
 from tiledsl.language.tile import Tile
@@ -55,32 +55,23 @@ def arithmetic(t: object, name: str) -> Tile:
     return tile
 
 
-def _accumulating(t: object, dtype: DType | None) -> tuple[Tile, DType]:
+def _accumulating(t: object, dtype: object) -> tuple[Tile, DType]:
     """The operand of a sum in the dtype that it is added up in, and the dtype of the result."""
-    tile = as_strong(t)
-    if dtype is not None:
-        tile = arithmetic(astype(tile, as_dtype(dtype)), "sum")
-    if tile.dtype.is_float:
-        wide = f32 if tile.dtype.is_narrow_float else tile.dtype
-    elif dtype is None or dtype is bool_:
-        wide = u64 if tile.dtype.kind is Kind.UNSIGNED else i64
-    else:
-        wide = dtype
-    return astype(tile, wide), dtype or wide
+    tile = as_strong(t) if dtype is None else arithmetic(astype(t, dtype), "sum")
+    wide = f32 if tile.dtype.is_narrow_float else tile.dtype
+    if wide is bool_ or (dtype is None and wide.is_integer):
+        wide = u64 if wide.kind is Kind.UNSIGNED else i64
+    return astype(tile, wide), wide if dtype is None else tile.dtype
 
 
-def sum(
-    t: object, axis: object = None, dtype: DType | None = None, *, keepdims: object = False
-) -> Tile:
+def sum(t: object, axis: object = None, dtype: object = None, *, keepdims: object = False) -> Tile:
     """Narrow floats give `f32`, and integers and bools 64 bits, unless `dtype` is given."""
     tile, result = _accumulating(t, dtype)
     zero = 0.0 if tile.dtype.is_float else 0
     return astype(_reduce(primitives.ADD, zero, tile, axis, keepdims), result)
 
 
-def prod(
-    t: object, axis: object = None, dtype: DType | None = None, *, keepdims: object = False
-) -> Tile:
+def prod(t: object, axis: object = None, dtype: object = None, *, keepdims: object = False) -> Tile:
     """Integers and bools give 64 bits, unless `dtype` is given."""
     source = arithmetic(t, "prod")
     tile, result = _accumulating(source, dtype or (source.dtype if source.dtype.is_float else None))
@@ -150,7 +141,7 @@ def places_along(tile: Tile, axis: int) -> Tile:
     return along(astype(positions(ZERO, tile.extents[axis]), i32), axis, tile.ndim)
 
 
-def cumsum(t: object, axis: object = None, dtype: DType | None = None) -> Tile:
+def cumsum(t: object, axis: object = None, dtype: object = None) -> Tile:
     """The running sums, in the dtype that `sum` gives."""
     tile, result = _accumulating(t, dtype)
     if axis is None:

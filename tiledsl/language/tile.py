@@ -119,10 +119,10 @@ class Tile(Dynamic):  # type: ignore[misc]
     def T(self) -> Tile:
         return language.shapes.permute(self)
 
-    def astype(self, dtype: DType) -> Tile:
+    def astype(self, dtype: object) -> Tile:
         return language.casts.astype(self, dtype)
 
-    def view(self, dtype: DType) -> Tile:
+    def view(self, dtype: object) -> Tile:
         return language.casts.view(self, dtype)
 
     def reshape(self, *shape: object) -> Tile:

@@ -59,7 +59,11 @@ SIZES = {
 GIVEN = {
     "adamw": {"variance": positive, "beta1": one_of(0.9, 0.0), "beta2": one_of(0.999, 0.5)},
     "attention": {"window": one_of(70, 3, None), "soft_cap": one_of(2.0, None)},
-    "attention_backward": {"scale": one_of(None, 0.01), "lse": lambda rng, s: 4 + normal(rng, s)},
+    "attention_backward": {
+        # No score may lie far above `lse`, as none does when that comes from `attention`.
+        **{"q": normal, "k": normal, "scale": one_of(None, 0.01)},
+        "lse": lambda rng, shape: 4 + normal(rng, shape),
+    },
     "conv2d": {
         "R": one_of(2, 1),
         "S": one_of(3, 1),

@@ -168,6 +168,16 @@ def test_a_load_happens_only_if_its_condition_holds(backend):
     assert_array_equal(backend(rises)(np.int64([1, 2, 0, -5])), [1, 0, 0, 0])
 
 
+def test_shapes_are_compared_and_scalars_rounded(backend):
+    @tile.kernel
+    def facts(x: In[f32, M, N], y: Out[i64, 3]):
+        for _ in tile.grid(1):
+            assert x[:, :].shape == x.shape
+            y[:] = tile.stack((len(x), round(x[0, 0]), x.shape != (2, 2)))
+
+    assert backend(facts)(np.full((2, 3), 2.5, np.float32)).tolist() == [2, 2, 1]
+
+
 def test_conditions_on_sizes_stay_symbolic():
     kernel = translated(
         program("if not (M > 2 and (0 < N < 9 or N == m.start)):\n    continue\ny[m, :] = 0")
@@ -211,6 +221,7 @@ def test_an_assignment_that_never_runs_carries_nothing_between_programs():
         ("t = 0.5\nfor i in range(N):\n    t = m.index\ny[m, 0] = t", "dtype", "one dtype", 6),
         ("if N > 1:\n    t = 1\ny[m, :] = t", "syntax", "only one path", 6),
         ("t = 'a' if N > 1 else 'b'", "syntax", "can vary at run time", 4),
+        ("t = ()\nfor i in range(N):\n    t = (*t, i)", "syntax", "can vary at run time", 6),
         ("if x[m, :] > 0: pass", "shape", "tile.where", 4),
         ("t = min(x[m, :], 0)", "shape", "tile.minimum", 4),
         ("t = (1, 2)[N]", "syntax", "must be a constant", 4),

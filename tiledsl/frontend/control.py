@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from tiledsl.frontend.frames import (
     BROKE,
@@ -133,7 +133,7 @@ def _is_known_outside(leaf: object) -> bool:
 
 def _selected(condition: Tile, slot: Slot, then: object, otherwise: object) -> Tile:
     if then is True and otherwise is False:
-        return replace(condition, weak=True)
+        return condition.weakened()
     if slot.dtype is bool_ and condition.weak:
         return where(condition, then, otherwise)
     choices = slot.given(then), slot.given(otherwise)
@@ -213,7 +213,9 @@ def _first_model(leaf: object) -> object:
 
 
 def _differ(old: object, new: object) -> bool:
-    return any(a is not b for a, b in zip(leaves(old), leaves(new), strict=False))
+    if isinstance(new, Unavailable):
+        return new is not old
+    return any(a is not b for a, b in zip(leaves(old), leaves(new), strict=True))
 
 
 def _instances(models: Mapping[str, object]) -> dict[str, object]:

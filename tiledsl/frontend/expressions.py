@@ -218,6 +218,10 @@ class Evaluator:
 
 def operate(op: ast.AST, *operands: object) -> object:
     function = _OPERATORS[type(op)]
+    tuples = all(isinstance(operand, tuple) for operand in operands)
+    if tuples and isinstance(op, ast.Eq | ast.NotEq) and is_dynamic(operands):
+        same = _equal_tuples(*operands)
+        return same if isinstance(op, ast.Eq) else _negated(same)
     if not isinstance(op, ast.Is | ast.IsNot | ast.In | ast.NotIn):
         # Arrays take no operators, and `as_tile` says why.
         operands = tuple(as_tile(o) if isinstance(o, ArrayRef) else o for o in operands)
@@ -243,9 +247,14 @@ def _truth(value: object) -> bool | Tile:
 
 
 def _negated(condition: bool | Tile) -> bool | Tile:
-    return (
-        not condition if isinstance(condition, bool) else replace(logical_not(condition), weak=True)
-    )
+    return not condition if isinstance(condition, bool) else logical_not(condition).weakened()
+
+
+def _equal_tuples(left: Any, right: Any) -> bool | Tile:
+    same = as_tile(len(left) == len(right))
+    for pair in zip(left, right, strict=False):
+        same &= _truth(operate(ast.Eq(), *pair))
+    return _truth(same.weakened())
 
 
 def _contains(items: Any, item: object) -> bool | Tile:
@@ -254,7 +263,7 @@ def _contains(items: Any, item: object) -> bool | Tile:
     found = as_tile(False)
     for candidate in unrolled(items):
         found |= scalar(item) == scalar(candidate)
-    return replace(found, weak=True)
+    return found.weakened()
 
 
 def item_of(owner: Any, index: object) -> object:

@@ -66,7 +66,7 @@ def _same(first: object, second: object) -> bool:
         return first is second or (
             symbolic and constant_key(first.data) == constant_key(second.data)
         )
-    if isinstance(first, Tile | np.ndarray) or isinstance(second, Tile | np.ndarray):
+    if any(isinstance(each, Tile | np.ndarray | tuple | list) for each in (first, second)):
         return first is second
     return first is second or constant_key(first) == constant_key(second)
 

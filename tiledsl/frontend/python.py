@@ -7,7 +7,7 @@ import itertools
 import math
 import traceback
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from tiledsl.errors import TargetError, TileError
@@ -80,9 +80,7 @@ def scalar(operand: object) -> Tile:
 def _weak(dtype: DType) -> Callable[[object], Tile]:
     def conversion(operand: object) -> Tile:
         tile = scalar(operand)
-        return (
-            tile if tile.weak and tile.dtype is dtype else replace(astype(tile, dtype), weak=True)
-        )
+        return tile if tile.weak and tile.dtype is dtype else astype(tile, dtype).weakened()
 
     return conversion
 
@@ -103,7 +101,11 @@ def _extreme(greatest: bool) -> Callable[..., Tile]:
 
 
 def _length(sized: Any) -> object:
-    return sized.shape[0] if isinstance(sized, Tile | ArrayRef) and sized.ndim else len(sized)
+    if not isinstance(sized, Tile | ArrayRef):
+        return len(sized)
+    if not sized.ndim:
+        raise Refusal("shape", f"{describe(sized)} has rank 0, and so no length")
+    return sized.shape[0]
 
 
 def _from_math(name: str) -> Callable[..., Tile]:
@@ -118,7 +120,7 @@ TRACED: dict[object, Callable[..., object]] = {
     range: Counting.of,
     int: _weak(i64),
     float: _weak(f64),
-    bool: lambda operand: replace(truth(scalar(operand)), weak=True),
+    bool: lambda operand: truth(scalar(operand)).weakened(),
     max: _extreme(greatest=True),
     min: _extreme(greatest=False),
     len: _length,

@@ -70,6 +70,9 @@ class ArrayRef:
     def __setitem__(self, index: object, value: object) -> None:
         store(self, index, value)
 
+    def __len__(self) -> int:
+        return int(self.shape[0])
+
     def __iter__(self) -> Iterator[Tile]:
         raise Refusal("syntax", "an array cannot be looped over", "loop over range or tile.blocks")
 

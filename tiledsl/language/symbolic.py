@@ -10,7 +10,7 @@ from tiledsl import numerics
 from tiledsl.ir import primitives
 from tiledsl.ir.conditions import Compare, Condition, Junction, Relation
 from tiledsl.ir.dtypes import bool_, i64
-from tiledsl.ir.expr import ONE, Expr, maximum, minimum
+from tiledsl.ir.expr import ONE, ZERO, Expr, maximum, minimum
 from tiledsl.ir.primitives import Primitive
 from tiledsl.language.context import current
 from tiledsl.language.operands import as_integer
@@ -31,7 +31,7 @@ def _low_bits(value: Expr, mask: Expr) -> Expr | None:
 
 
 def _comparison(relation: Relation) -> Callable[[Expr, Expr], Condition]:
-    return lambda a, b: Compare(a, relation, b)
+    return lambda a, b: Compare(ZERO, relation, ZERO) if a == b else Compare(a, relation, b)
 
 
 _ON_INTEGERS: dict[Primitive, Callable[..., Expr | Condition | None]] = {

@@ -85,6 +85,13 @@ class Tile(Dynamic):  # type: ignore[misc]
             dtype = bool_
         return Tile(dtype, (), data, weak=True, positional=positional)
 
+    def weakened(self) -> Tile:
+        """A scalar of `bool_`, `i64` or `f64` as the Python number of the same value."""
+        if self.extents:
+            raise not_scalar(self)
+        data = self.data.item() if isinstance(self.data, np.ndarray) else self.data
+        return Tile(self.dtype, (), data, weak=True, positional=self.positional)
+
     @property
     def number(self) -> Number | None:
         """The value of a weak scalar, if it is known."""
@@ -171,6 +178,9 @@ class Tile(Dynamic):  # type: ignore[misc]
 
     def __abs__(self) -> Tile:
         return language.elementwise.apply(primitives.ABS, self)
+
+    def __round__(self) -> Tile:
+        return language.elementwise.apply(primitives.ROUND, self).astype(i64).weakened()
 
     def __invert__(self) -> Tile:
         if self.weak and self.dtype is bool_:

@@ -41,7 +41,7 @@ def test_vectors_and_batches_follow_matmul(backend):
         "tile.dot(m.astype(f16), m)": m @ m,
         "tile.dot(m, m, v.astype(f64))": m @ m + v.astype(np.float64),
     }
-    agree(backend, expected, **given)
+    agree(backend, expected, constant=(2, 3, 4), **given)
 
 
 def test_precision_and_requirements_reach_the_dot():

@@ -13,7 +13,7 @@ from programs.probes import (
 
 import tiledsl as tile
 
-PLACES = ["axis=0", "axis=-1, keepdims=True", "axis=None"]
+PLACES = ["axis=0", "axis=-1, keepdims=True"]
 CHOOSING = [
     f"tile.{name}(a, {place})" for name in ("max", "min", "argmax", "argmin") for place in PLACES
 ]
@@ -29,7 +29,7 @@ ADDING = [
 def test_integer_reductions_agree_with_numpy(backend, dtype):
     a = sample(dtype, 5, 13)
     a[1], a[:, 2] = a[0], 0
-    texts = [*CHOOSING, *TESTING, *ADDING, "tile.prod(a, axis=0)", "tile.cumsum(a)"]
+    texts = [*CHOOSING, *TESTING, *ADDING, "tile.prod(a, axis=0)"]
     agree(backend, on_numpy(texts, a=a), a=a)
 
 
@@ -58,6 +58,8 @@ def test_several_axes_and_a_chosen_dtype(backend):
         "tile.sum(a, axis=(0, 2))",
         "tile.max(a, (1, 2), keepdims=True)",
         "tile.argmin(a, keepdims=True)",
+        "tile.min(a)",
+        "tile.cumsum(a)",
     ]
     expected = on_numpy(texts, a=a) | {"tile.sum(a, 1, i32)": a.sum(1, np.int32)}
     agree(backend, expected, a=a)

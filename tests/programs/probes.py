@@ -50,13 +50,13 @@ def on_numpy(texts, **inputs):
         return {text: eval(text, {"tile": np, **inputs}) for text in texts}
 
 
-def agree(backend, expected, *, ulps=0, scope=None, **inputs):
+def agree(backend, expected, *, ulps=0, scope=None, constant=(), **inputs):
     """Asserts that each expression of `expected`, on tiles of `inputs`, has that type and value.
 
-    They share one kernel. Its extents are dims, so they are known only at run time.
+    They share one kernel. Its extents are dims, known only at run time, unless they are `constant`.
     """
     expected = {text: np.asarray(value) for text, value in expected.items()}
-    sizes = sorted({size for array in inputs.values() for size in array.shape} - {1})
+    sizes = sorted({size for array in inputs.values() for size in array.shape} - {1, *constant})
     dims = {f"D{size}": tile.dims(f"D{size}") for size in sizes}
 
     def form(role, array, axis):

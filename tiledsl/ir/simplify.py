@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import dataclasses
 import math
+import operator
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 
@@ -24,14 +25,17 @@ from tiledsl.ir.pruning import prune
 from tiledsl.ir.traversal import map_regions, replace_values, results, use_counts, walk
 from tiledsl.ir.types import Shape, Value
 
-_ARITHMETIC: dict[primitives.Primitive, Callable[..., Expr]] = {
-    primitives.ADD: lambda a, b: a + b,
-    primitives.SUB: lambda a, b: a - b,
-    primitives.MUL: lambda a, b: a * b,
-    primitives.NEG: lambda a: -a,
-    primitives.MINIMUM: minimum,
-    primitives.MAXIMUM: maximum,
+_ARITHMETIC: dict[Callable[..., object], Callable[..., Expr]] = {
+    np.add: operator.add,
+    np.subtract: operator.sub,
+    np.multiply: operator.mul,
+    np.negative: operator.neg,
+    np.floor_divide: operator.floordiv,
+    np.mod: operator.mod,
+    np.minimum: minimum,
+    np.maximum: maximum,
 }
+"""The primitives that expressions have too, by their meaning."""
 _RELATIONS = {
     primitives.EQ: Relation.EQ,
     primitives.NE: Relation.NE,
@@ -212,8 +216,8 @@ class _Simplifier:
                     result, Compare(exprs[0], _RELATIONS[primitive], exprs[1]), at=op.at
                 )
             if (
-                primitive in _ARITHMETIC
-                and len((expr := _ARITHMETIC[primitive](*exprs)).terms) <= _MAX_TERMS
+                primitive.meaning in _ARITHMETIC
+                and len((expr := _ARITHMETIC[primitive.meaning](*exprs)).terms) <= _MAX_TERMS
             ):
                 return ops.Index(result, expr, at=op.at)
         conditions = tuple(filter(None, map(self._condition, operands)))

@@ -29,6 +29,7 @@ from tiledsl.ir.types import Value
 
 _LOG2E = math.log2(math.e)
 _SCALE_RANGE = 2.0**-40, 2.0**40
+_LINEAR = (prim.MUL, prim.ADD, prim.SUB, prim.SELECT)
 _KEEP_POSITIVE = (prim.CAST, prim.SQRT, numerics.RSQRT, prim.MUL, prim.DIV)
 
 
@@ -157,6 +158,10 @@ class _Coarsener:
         )
         if op.primitive is numerics.SIGMOID and (is_blurred or is_gate):
             return sigmoid(x, 1)
+        if op.primitive is numerics.TANH and is_blurred and self._is_exponent(op.result):
+            # This form is exact only to 2e-7 in all, not in each digit, but `exp` asks no more.
+            self._factored[op.result] = op.result, None
+            return b.map(prim.FMA, sigmoid(x, 2), _constant(b, 2), _constant(b, -1))
         if op.primitive is prim.DIV and op.operands[1].shape != op.result.shape:
             return _by_reciprocal(b, *op.operands)
         for one, other in (op.operands, op.operands[::-1]) if op.primitive is prim.ADD else ():
@@ -168,6 +173,20 @@ class _Coarsener:
             ):
                 return b.map(prim.MUL, sigmoid(made.operands[0], 2), _constant(b, 2))
         return None
+
+    def _is_exponent(self, value: Value) -> bool:
+        """Whether a tile only goes to a maximum and to `exp`, perhaps scaled, masked or shifted."""
+        return all(
+            (isinstance(op, ops.Reduce) and op.primitive is prim.MAXIMUM)
+            or (
+                isinstance(op, ops.Map)
+                and (
+                    op.primitive is numerics.EXP
+                    or (op.primitive in _LINEAR and self._is_exponent(op.result))
+                )
+            )
+            for op in self._users.get(value, ())
+        )
 
     def _times(self, b: Builder, x: Value, factor: float) -> Value:
         match self._made.get(x):

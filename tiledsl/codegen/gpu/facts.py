@@ -5,12 +5,15 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+import numpy as np
+
 from tiledsl.codegen.backend import ALIGNMENT, Placement, Problem, outermost_grids
 from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
-from tiledsl.ir.expr import Expr, Sym
-from tiledsl.ir.traversal import walk
-from tiledsl.ir.types import Array
+from tiledsl.ir.expr import Apply, Expr, Operator, Sym
+from tiledsl.ir.primitives import CAST, DIV, MUL
+from tiledsl.ir.traversal import results, walk
+from tiledsl.ir.types import Array, Value
 from tiledsl.schedule.sizes import SizeClass, capacity_for, extents_of, shaping_symbols
 
 SMALL = 1 << 30
@@ -36,7 +39,8 @@ class Facts:
     sizes: dict[Sym, SizeClass]
     extents: dict[Expr, int]
     """The capacity of each extent that several sizes make up."""
-    positive: tuple[str, ...]
+    positive: tuple[int, ...]
+    """The places, among `host_scalars`, of those that lie well inside the positive `f32`s."""
     small: bool
     """Every dim is below `SMALL`."""
     few_programs: bool
@@ -74,6 +78,10 @@ class Facts:
             size, limit = problem.sizes[symbol], capacity(symbol)
             sizes[symbol] = SizeClass(0, limit - 1) if 0 <= size < limit else SizeClass(size, size)
 
+        for dim in _divisors(kernel):
+            if (size := problem.sizes[dim]).bit_count() == 1:
+                sizes[dim] = SizeClass(size, size)
+
         arrays = {}
         for array in (*kernel.arrays, *scratch):
             arrays[array.name] = storage = _storage(array, placements[array.name])
@@ -85,7 +93,7 @@ class Facts:
                         sizes[symbol] = SizeClass(old.low, old.high, max(old.multiple, vector))
         extents = {extent: capacity(extent) for extent in known if not isinstance(extent, Sym)}
         few = all(_is_few(grid, problem) for grid in outermost_grids(kernel.body))
-        return Facts(arrays, sizes, extents, tuple(sorted(problem.positive)), small, few)
+        return Facts(arrays, sizes, extents, _positive(kernel, problem), small, few)
 
     @property
     def exact(self) -> dict[Sym, int]:
@@ -96,6 +104,62 @@ class Facts:
         for symbol, size in self.sizes.items():
             bounds = bounds.within(symbol, size.low, size.high, size.multiple)
         return bounds
+
+
+def host_scalars(kernel: ops.Kernel) -> list[Value]:
+    return [*kernel.scalars, *(value for op in kernel.body.ops for value in results(op))]
+
+
+def _positive(kernel: ops.Kernel, problem: Problem) -> tuple[int, ...]:
+    """An argument is known only to be positive, so 1 stands in for it, through scalings alone."""
+    known = {
+        value: np.array(1, value.dtype.numpy)
+        for value in kernel.scalars
+        if value.name in problem.positive
+    }
+    vague = set(known)
+    for op in kernel.body.ops:
+        match op:
+            case ops.Constant(result, number):
+                known[result] = np.array(number, result.dtype.numpy)
+            case ops.Index(result, expr) if (
+                expr.symbols <= problem.sizes.keys()
+                and abs(size := expr.evaluate(problem.sizes)) < SMALL
+            ):
+                known[result] = np.array(size)
+            case ops.Map(result, primitive, given) if all(value in known for value in given):
+                unknowns = len([value for value in given if value in vague])
+                if not unknowns or (
+                    unknowns == 1 and primitive in (CAST, MUL, DIV) and result.dtype.bits >= 32
+                ):
+                    known[result] = primitive.evaluate(result.dtype, *map(known.__getitem__, given))
+                    vague.update([result] if unknowns else [])
+    scalars = enumerate(host_scalars(kernel))
+    return tuple(
+        i
+        for i, v in scalars
+        if v in known and v.dtype.is_float and 2.0**-20 < float(known[v]) < 2.0**20
+    )
+
+
+def _divisors(kernel: ops.Kernel) -> set[Sym]:
+    """The dims by which whole tiles of positions are divided."""
+    exprs = [op.expr for op in walk(kernel.body) if isinstance(op, ops.Index)]
+    accesses = (op.access for op in walk(kernel.body) if isinstance(op, ops.Load | ops.Store))
+    exprs += [
+        subscript
+        for access in accesses
+        for subscript in access.index
+        if isinstance(subscript, Expr)
+    ]
+    atoms = (atom for expr in exprs for atom in expr.atoms() if isinstance(atom, Apply))
+    return {
+        dim
+        for atom in atoms
+        if atom.operator in (Operator.FLOORDIV, Operator.MOD) and atom.left.axes
+        for dim in kernel.dims
+        if dim == atom.right
+    }
 
 
 def _row_major(array: Array, problem: Problem) -> Placement | None:

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tiledsl import numerics
 from tiledsl.codegen.gpu.coarse import Approximations, coarsen
 from tiledsl.codegen.gpu.counting import count_from_zero
 from tiledsl.codegen.gpu.deferral import defer_sums
-from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.facts import Facts, host_scalars
 from tiledsl.codegen.gpu.masks import drop_proved_masks, specialize_interiors
 from tiledsl.codegen.gpu.ordering import ordered_memory
 from tiledsl.codegen.gpu.overlap import overlap_products
@@ -21,8 +21,7 @@ from tiledsl.codegen.gpu.staged import verify_waits
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.simplify import simplify, written_memory
-from tiledsl.ir.traversal import clone, free_symbols, walk
-from tiledsl.ir.types import Value
+from tiledsl.ir.traversal import clone, free_symbols, free_values, walk
 from tiledsl.ir.verifier import verify_region
 
 
@@ -48,15 +47,14 @@ class Prepared:
 
 def prepare(
     grid: ops.Grid,
-    outside: Iterable[Value],
+    kernel: ops.Kernel,
     blocks: Mapping[Sym, int],
     schedule: GridSchedule,
     facts: Facts,
     chip: Chip,
 ) -> Prepared:
-    """`outside` are the scalars that the grid captures."""
     bounds, sizes = facts.bounds(), {**facts.exact, **blocks}
-    positive = [value for value in outside if value.name in facts.positive]
+    positive = [host_scalars(kernel)[place] for place in facts.positive]
     region = simplify(clone(ops.Region((grid,)), {}, sizes))
     steps = _steps(region)
     region = simplify(coarsen(region, positive, chip.approximations))
@@ -66,7 +64,7 @@ def prepare(
         simplify(drop_proved_masks(region, bounds)), schedule.warps * chip.warp_size
     )
     region = simplify(numerics.legalize(region, chip.native))
-    verify_region(region, outside, free_symbols(grid))
+    verify_region(region, free_values(grid), free_symbols(grid))
 
     written, ordered = written_memory(region), ordered_memory(region)
     roles = split_roles(

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from functools import reduce
 
@@ -27,11 +27,8 @@ class Order:
     backwards: bool = False
     uneven: bool = False
     """Programs take longer toward one end of `axis`, which is where they start."""
-
-    def fastest(self, rank: int) -> int:
-        """The axis along which each program differs from the next."""
-        others = [axis for axis in range(rank) if axis != self.axis % rank]
-        return others[-1] if others and self.group > 1 else self.axis % rank
+    paired: bool = False
+    """A block takes a long program and the matching short one, so that all pairs take as long."""
 
 
 class Dealer:
@@ -52,20 +49,37 @@ class Dealer:
         counts = [
             b.compute(prim.MAXIMUM, indices.value(over.stop, self._dtype), 0) for over in ranges
         ]
+        is_outer = any(isinstance(op, ops.Grid) for op in walk(grid.body))
+        order, columns = Order() if is_outer else self._order, list(counts)
+        if order.paired:
+            counts[order.axis] = b.divide(b.plus(counts[order.axis], 1), 2)[0]
         total = reduce(b.times, counts) if counts else integer(1, self._dtype)
 
-        def symbols(number: Operand, order: Order) -> dict[Atom, Operand]:
-            pairs = zip(ranges, self._point(number, counts, order), strict=True)
-            return {over.symbol: b.cast(place, indices.width(over.stop)) for over, place in pairs}
+        with self._numbers(total, is_outer) as number, ExitStack() as pair:
+            point = self._point(number, counts, order)
+            if order.backwards or order.paired:
+                near = point[order.axis]
+                far = b.compute(prim.SUB, b.plus(columns[order.axis], -1), near)
+                point[order.axis] = far
+                if order.paired:
+                    turns = b.select(b.compute(prim.EQ, near, far), 1, integer(2, i32))
+                    turn = pair.enter_context(b.counting(integer(0, i32), turns))
+                    point[order.axis] = b.select(b.compute(prim.EQ, turn, 0), far, near)
+            pairs = zip(ranges, point, strict=True)
+            yield {over.symbol: b.cast(place, indices.width(over.stop)) for over, place in pairs}
 
-        if any(isinstance(op, ops.Grid) for op in walk(grid.body)):
+    @contextmanager
+    def _numbers(self, total: Operand, is_outer: bool) -> Iterator[Operand]:
+        """Every block goes through all points of an outer grid, to find its share of the inner."""
+        b = self._b
+        if is_outer:
             with b.counting(integer(0, self._dtype), total) as number:
-                yield symbols(number, Order())
+                yield number
         elif self._one_each:
-            yield symbols(self._next, self._order)
+            yield self._next
         else:
             with b.repeat(lambda: b.compute(prim.LT, self._next, total)):
-                yield symbols(self._next, self._order)
+                yield self._next
                 b.assign([self._next], [b.plus(self._next, self._blocks)])
             b.assign([self._next], [b.compute(prim.SUB, self._next, total)])
 
@@ -91,8 +105,5 @@ class Dealer:
             row, place = b.divide(row, size)
             point.insert(0, place)
         point = [row, *point] if others else []
-        point.insert(
-            order.axis % len(counts),
-            b.compute(prim.SUB, b.plus(columns, -1), column) if order.backwards else column,
-        )
+        point.insert(order.axis % len(counts), column)
         return point

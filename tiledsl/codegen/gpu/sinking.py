@@ -1,7 +1,7 @@
-"""Moves into each grid the scalars that depend on sizes alone, so that they can fold there.
+"""Copies into each grid the constants, sizes and casts that it uses, so that they can fold there.
 
-%0 = rsqrt D                 grid:
-grid:                   =>       %0 = rsqrt D
+%0 = cast %scale             grid:
+grid:                   =>       %0 = cast %scale
     ... %0 ...                   ... %0 ...
 """
 
@@ -13,7 +13,7 @@ from tiledsl.ir import ops
 from tiledsl.ir.primitives import CAST
 from tiledsl.ir.pruning import prune
 from tiledsl.ir.simplify import simplify
-from tiledsl.ir.traversal import clone, map_regions, operands
+from tiledsl.ir.traversal import clone, map_regions
 
 
 def self_contained(region: ops.Region) -> ops.Region:
@@ -21,9 +21,7 @@ def self_contained(region: ops.Region) -> ops.Region:
     return prune(_sunk(region, []))
 
 
-def _sunk(
-    region: ops.Region, outer: list[ops.Constant | ops.Index | ops.Holds | ops.Map]
-) -> ops.Region:
+def _sunk(region: ops.Region, outer: list[ops.Op]) -> ops.Region:
     cheap = list(outer)
     kept: list[ops.Op] = []
     for op in region.ops:
@@ -31,9 +29,8 @@ def _sunk(
             whole = replace(op, body=clone(ops.Region((*cheap, *op.body.ops)), {}))
             kept += simplify(ops.Region((whole,))).ops
             continue
-        if isinstance(op, ops.Constant | ops.Index | ops.Holds | ops.Map):
-            is_cast = isinstance(op, ops.Map) and op.primitive is CAST
-            if is_cast or {earlier.result for earlier in cheap}.issuperset(operands(op)):
-                cheap.append(op)
+        is_cast = isinstance(op, ops.Map) and op.primitive is CAST
+        if is_cast or isinstance(op, ops.Constant | ops.Index | ops.Holds):
+            cheap.append(op)
         kept.append(map_regions(op, lambda inner: _sunk(inner, cheap)))
     return replace(region, ops=tuple(kept))

@@ -88,7 +88,7 @@ def _lower_grid(plan: Plan, number: int, target: Target) -> lanes.Function:
     chip = Chip(partial(_native, converted), _APPROXIMATIONS, CopyEngine(facts), target.warp_size)
     name = f"{re.sub('[^0-9A-Za-z_]', '_', kernel.name)}_{number}"
     while True:
-        prepared = prepare(grid, captures.values, blocks, schedule, facts, chip)
+        prepared = prepare(grid, kernel, blocks, schedule, facts, chip)
         function = BlockBuilder(prepared, captures, schedule, facts, target).function(
             f"tile_{name}"
         )

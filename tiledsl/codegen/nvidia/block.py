@@ -36,13 +36,13 @@ from tiledsl.codegen.gpu.staged import (
 from tiledsl.codegen.gpu.threads import Threads
 from tiledsl.codegen.nvidia import instructions as nv
 from tiledsl.codegen.nvidia import wgmma
-from tiledsl.codegen.nvidia.rings import Sharing, Slots
+from tiledsl.codegen.nvidia.rings import Slots
 from tiledsl.codegen.nvidia.tma import CopyEngine, bulk_store
 from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import DType, i32, i64
 from tiledsl.ir.expr import Atom
-from tiledsl.ir.traversal import definitions, free_symbols, map_regions, walk
+from tiledsl.ir.traversal import definitions, walk
 
 _WHOLE_BLOCK, _CONSUMERS, _PRODUCERS = range(3)
 
@@ -67,43 +67,11 @@ class BlockBuilder:
         self._fetched = {
             op.ring for op in acquires if fetched.intersection(op.results) or any(op.clips)
         }
-        self._fills = {
-            op.ring: op for op in walk(grid.producer or ops.Region()) if isinstance(op, Fill)
-        }
-        self._sharing = sharing = self._cluster()
         self._rings = {
-            ring: Slots(
-                b,
-                ring,
-                self._memory,
-                sharing if sharing and any(map(sharing.shares, fill.accesses)) else None,
-            )
-            for ring, fill in self._fills.items()
+            ring: Slots(b, ring, self._memory) for ring in dict.fromkeys(op.ring for op in acquires)
         }
         self._warps = schedule.warps + (GROUP_WARPS if grid.producer else 0)
         self._stored_in_bulk = False
-
-    def _cluster(self) -> Sharing | None:
-        """Blocks can share loads if their producers take the very same steps."""
-        blocks, b = self._schedule.cluster, self._b
-        if blocks == 1 or self._grid.producer is None or not self._is_all_bulk:
-            return None
-        steps = list(walk(self._grid.producer))
-        (grid,) = (op for op in steps if isinstance(op, ops.Grid))
-        (symbol,) = grid.ranges[self._schedule.order.fastest(len(grid.ranges))].symbols
-        if any(
-            symbol in free_symbols(map_regions(op, lambda _: ops.Region()))
-            for op in steps
-            if not isinstance(op, Fill)
-        ):
-            return None
-        sharing = Sharing(blocks, b.divide(b.special(lanes.Special.BLOCK, i32), blocks)[1], symbol)
-        accesses = (access for fill in self._fills.values() for access in fill.accesses)
-        return sharing if any(map(sharing.shares, accesses)) else None
-
-    @property
-    def _is_all_bulk(self) -> bool:
-        return all(ring.filler is Filler.ENGINE for ring in self._fills)
 
     def function(self, name: str) -> lanes.Function:
         b, schedule, warp_size = self._b, self._schedule, self._target.warp_size
@@ -130,13 +98,12 @@ class BlockBuilder:
             persistent=schedule.persistent,
             blocks_per_core=schedule.blocks_per_core,
             tensor_maps=tuple(self._engine.maps),
-            cluster=self._sharing.blocks if self._sharing else 1,
         )
         return lanes.Function(launch, without_dead_code([scratch, *b.body]))
 
     def _both_roles(self, consumers: Threads, producers: Threads) -> None:
         b, schedule = self._b, self._schedule
-        all_bulk = self._is_all_bulk
+        all_bulk = all(ring.filler is Filler.ENGINE for ring in self._rings)
         budget = register_budget(
             self._target, schedule.warps, schedule.blocks_per_core, all_bulk, schedule.registers
         )
@@ -161,13 +128,9 @@ class BlockBuilder:
             for slots in self._rings.values():
                 slots.initialize(producers.count, schedule.warps)
             b.add(nv.FenceAsyncProxy())
-        everyone = lanes.Barrier(integer(_WHOLE_BLOCK, i32), consumers.count + producers.count)
-        b.add(nv.ClusterBarrier() if self._sharing else everyone)
+        b.add(lanes.Barrier(integer(_WHOLE_BLOCK, i32), consumers.count + producers.count))
         is_consumer = b.compute(prim.LT, consumers.warp, schedule.warps)
         b.add(lanes.If(is_consumer, tuple(consuming), tuple(producing)))
-        if self._sharing:
-            # No block may leave while another can still arrive on its barriers.
-            b.add(nv.ClusterBarrier())
 
     def _consume(self, threads: Threads) -> None:
         self._lower(self._grid.consumer, threads)

@@ -8,7 +8,7 @@ from tiledsl.codegen.gpu import memory
 from tiledsl.codegen.gpu.accesses import contiguous_axis, vector_width
 from tiledsl.codegen.gpu.builder import FALSE, integer
 from tiledsl.codegen.gpu.context import Context
-from tiledsl.codegen.gpu.lanes import Address, Operand, Space
+from tiledsl.codegen.gpu.lanes import Address, Space
 from tiledsl.codegen.gpu.layouts import access_layout
 from tiledsl.codegen.gpu.shared import SWIZZLE_ROWS, VECTOR_BYTES, Swizzled, rounded_up
 from tiledsl.codegen.gpu.staged import PaddedAccess
@@ -35,32 +35,20 @@ def rows_in_use(ctx: Context, access: PaddedAccess, shared: Swizzled) -> int:
 
 
 def copy_in_bulk(
-    ctx: Context,
-    engine: CopyEngine,
-    access: PaddedAccess,
-    shared: Swizzled,
-    full: Address,
-    rank: Operand | None,
-    blocks: int,
+    ctx: Context, engine: CopyEngine, access: PaddedAccess, shared: Swizzled, full: Address
 ) -> None:
-    """With a `rank`, each of a cluster's `blocks` loads a share of the rows for them all."""
     b, box = ctx.b, engine.box(access, shared.contiguous, ctx.indices.bounds)
     assert box is not None
-    share, corner, base = rows_in_use(ctx, access, shared), coordinates(ctx, box), shared.base
-    mask = 0
-    if rank is not None and share % (blocks * SWIZZLE_ROWS) == 0:
-        share, mask = share // blocks, (1 << blocks) - 1
-        corner[1] = b.plus(corner[1], b.times(rank, share))
-        base = b.plus(base, b.times(rank, share * shared.width))
-    rows = max(n for n in range(SWIZZLE_ROWS, MAX_BOX + 1, SWIZZLE_ROWS) if share % n == 0)
+    used, corner = rows_in_use(ctx, access, shared), coordinates(ctx, box)
+    rows = max(n for n in range(SWIZZLE_ROWS, MAX_BOX + 1, SWIZZLE_ROWS) if used % n == 0)
     tensor_map = engine.tensor_map(access, box, shared, rows)
     for panel, column in enumerate(range(0, shared.shape[shared.contiguous], shared.columns)):
-        for row in range(0, share, rows):
+        for row in range(0, used, rows):
             destination = Address(
-                Space.SHARED, base, panel * shared.panel_bytes + row * shared.width
+                Space.SHARED, shared.base, panel * shared.panel_bytes + row * shared.width
             )
             at = b.plus(corner[0], column), b.plus(corner[1], row), *corner[2:]
-            b.add(nv.TmaLoad(destination, tensor_map, at, full, multicast=mask))
+            b.add(nv.TmaLoad(destination, tensor_map, at, full))
 
 
 def copy_asynchronously(ctx: Context, access: PaddedAccess, shared: Swizzled) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.builder import TRUE, LaneBuilder, integer
@@ -16,39 +15,24 @@ from tiledsl.codegen.gpu.shared import (
     Swizzled,
     rounded_up,
 )
-from tiledsl.codegen.gpu.staged import Acquire, Fill, Filler, PaddedAccess, Ring
+from tiledsl.codegen.gpu.staged import Acquire, Fill, Filler, Ring
 from tiledsl.codegen.nvidia import fills
 from tiledsl.codegen.nvidia import instructions as nv
 from tiledsl.codegen.nvidia.tma import CopyEngine
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.conditions import Condition, all_of
 from tiledsl.ir.dtypes import i32
-from tiledsl.ir.expr import Coord, Expr, Sym
+from tiledsl.ir.expr import Coord
 from tiledsl.ir.types import Shape
 
 _BARRIER_BYTES = 8
 
 
-@dataclass(frozen=True)
-class Sharing:
-    """The blocks of a cluster run programs that differ only in `symbol`."""
-
-    blocks: int
-    rank: Operand
-    symbol: Sym
-
-    def shares(self, access: PaddedAccess) -> bool:
-        return all(isinstance(s, Expr) and self.symbol not in s.symbols for s in access.index)
-
-
 class Slots:
     """One ring's memory. Each role steps through it with its own copy of the cursors."""
 
-    def __init__(
-        self, b: LaneBuilder, ring: Ring, allocator: Allocator, sharing: Sharing | None
-    ) -> None:
-        self._b, self._ring, self._allocator, self._sharing = b, ring, allocator, sharing
-        self._blocks = sharing.blocks if sharing else 1
+    def __init__(self, b: LaneBuilder, ring: Ring, allocator: Allocator) -> None:
+        self._b, self._ring, self._allocator = b, ring, allocator
         sizes = [rounded_up(buffer.bytes, SWIZZLE_ALIGNMENT) for buffer in ring.buffers]
         self._slot_bytes = sum(sizes)
         start = allocator.place(ring, self._slot_bytes * ring.slots)
@@ -64,7 +48,7 @@ class Slots:
         fillers = 1 if self._ring.filler is Filler.ENGINE else producers
         for slot in (integer(number, i32) for number in range(self._ring.slots)):
             self._b.add(nv.MbarrierInit(self._barrier(slot, False), fillers))
-            self._b.add(nv.MbarrierInit(self._barrier(slot, True), consumer_warps * self._blocks))
+            self._b.add(nv.MbarrierInit(self._barrier(slot, True), consumer_warps))
 
     def _tiles(self) -> list[Swizzled]:
         base = self._b.times(self._slot, self._slot_bytes)
@@ -80,7 +64,7 @@ class Slots:
         b.assign([slot], [following if self._ring.slots > 1 else integer(0, i32)])
 
     def fill(self, ctx: Context, op: Fill, engine: CopyEngine) -> None:
-        b, full, sharing = self._b, self._barrier(self._slot, False), self._sharing
+        b, full = self._b, self._barrier(self._slot, False)
         pairs = list(zip(op.accesses, self._tiles(), strict=True))
         is_leader = b.compute(prim.EQ, ctx.threads.index, 0)
         with b.when(is_leader if self._ring.filler is Filler.ENGINE else TRUE), ctx.scope():
@@ -94,8 +78,7 @@ class Slots:
                     )
                     b.add(nv.MbarrierArrive(full, sum(sizes)))
                     for access, shared in pairs:
-                        rank = sharing.rank if sharing and sharing.shares(access) else None
-                        fills.copy_in_bulk(ctx, engine, access, shared, full, rank, self._blocks)
+                        fills.copy_in_bulk(ctx, engine, access, shared, full)
                 case Filler.ASYNC_COPIES:
                     for access, shared in pairs:
                         fills.copy_asynchronously(ctx, access, shared)
@@ -119,12 +102,10 @@ class Slots:
         self._advance(self._slot, self._phase)
 
     def release(self, ctx: Context, was_fetched: bool) -> None:
-        """One lane of each warp tells each block that writes to the slot."""
-        b, lane = self._b, ctx.threads.lane
         if was_fetched:
-            b.add(lanes.WarpBarrier())
-        tells, block = b.compute(prim.LT, lane, self._blocks), lane if self._sharing else None
-        b.add(nv.MbarrierArrive(self._barrier(self._oldest, True), when=tells, block=block))
+            self._b.add(lanes.WarpBarrier())
+        is_leader = self._b.compute(prim.EQ, ctx.threads.lane, 0)
+        self._b.add(nv.MbarrierArrive(self._barrier(self._oldest, True), when=is_leader))
         self._advance(self._oldest)
 
 

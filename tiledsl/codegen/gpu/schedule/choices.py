@@ -40,8 +40,6 @@ class GridSchedule:
     order: Order = field(default_factory=Order)
     rotates: bool = False
     """A product that feeds only an accumulator is put off by one iteration."""
-    cluster: int = 1
-    """The blocks that share one load of what they all need."""
     prediction: Prediction = field(default_factory=Prediction, repr=False, compare=False)
 
     def leaner(self) -> GridSchedule | None:

@@ -16,13 +16,14 @@ from tiledsl.codegen.gpu.schedule.choices import (
 from tiledsl.codegen.gpu.schedule.work import Setting, Sizing
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops
-from tiledsl.ir.expr import Expr
+from tiledsl.ir.expr import ONE, Expr
 
 _MAX_STAGES, _MAX_ROTATED_STAGES = 10, 3
 _OTHER_REGISTERS = 26
 _STORE_BUFFER_BYTES = 2048
 _BARRIER_BYTES = 256
 _GROUP = 8
+_FULL_ENOUGH = 0.9
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,18 @@ class Footprint:
         self.is_chained = bool(packed) and len(packed) < len(self.units)
         """One product feeds another, so that the second can be put off by an iteration."""
         self._words = sizing.held_words()
+        # Each thread holds a quarter of a vector that runs along a product's columns.
+        columns = {dot.result.shape[1] for dot in self.units}
+        vectors = [
+            s.op.result
+            for s in work.steps
+            if isinstance(s.op, ops.Load) and s.loops and s.op not in work.factor_loads
+        ]
+        self._column_registers = sum(
+            sizing.elements(v.shape) // 4
+            for v in vectors
+            if v.dtype.is_float and len(along := {*v.shape} - {ONE}) == 1 and along <= columns
+        )
         self._packed_words = sum(map(sizing.bytes, packed)) // 4
         staged = sum(sizing.bytes(dot.b) for dot in self.units if not work.is_loaded(dot.b))
         plain = [self._widened_factors(dot) for dot in work.dots if dot not in self.units]
@@ -85,7 +98,7 @@ class Footprint:
     def fit(self, warps: int, resident: int) -> Fit:
         setting, target = self.setting, self.setting.target
         threads, budget = warps * target.warp_size, shared_budget(target, resident)
-        registers = -(-self._words // threads) + _OTHER_REGISTERS
+        registers = -(-self._words // threads) + self._column_registers + _OTHER_REGISTERS
         order = setting.work.order(_GROUP)
         schedule = GridSchedule(warps, resident, registers=registers, order=order)
         needed = self._scratch + self._outer_bytes + _BARRIER_BYTES
@@ -114,23 +127,22 @@ class Footprint:
         buffers = min(max(budget - needed, 0) // storing, 2) if storing else 0
         needed += buffers * storing
         outer = 2 if self._outer_bytes and needed + self._outer_bytes <= budget else 1
-        persistent = not schedule.order.uneven
-        pairs = persistent and self.in_bulk and self._pairs_up(schedule)
         schedule = replace(
-            schedule,
-            stages=stages,
-            outer_stages=outer,
-            store_buffers=buffers,
-            persistent=persistent,
-            cluster=2 if pairs else 1,
+            schedule, stages=stages, outer_stages=outer, store_buffers=buffers, persistent=True
         )
+        if schedule.order.uneven:
+            paired = self._pairs_evenly(schedule)
+            order = replace(schedule.order, paired=True, group=1) if paired else schedule.order
+            schedule = replace(schedule, order=order, persistent=paired)
         return schedule, needed + (outer - 1) * self._outer_bytes
 
-    def _pairs_up(self, schedule: GridSchedule) -> bool:
-        """Whether programs come in pairs that differ along one axis, and can share their loads."""
-        setting, grids = self.setting, self.setting.work.grids
-        if len(grids) > 1 or not grids[0].ranges or not setting.facts.few_programs:
-            return False
-        over = grids[0].ranges[schedule.order.fastest(len(grids[0].ranges))]
-        wanted = setting.pins.get("cluster", 1) > 1
-        return wanted and setting.target.has("Cluster(2)") and self.sizing.count([over]) % 2 == 0
+    def _pairs_evenly(self, schedule: GridSchedule) -> bool:
+        """Whether pairs are plentiful. Otherwise the hardware deals programs out as blocks end."""
+        if len(self.setting.work.grids) > 1 or "paired" in self.setting.pins:
+            return self.setting.pins.get("paired", 1) == 1
+        columns = max(
+            self.sizing.count([self.setting.work.grids[0].ranges[schedule.order.axis]]), 1
+        )
+        pairs = self.programs // columns * -(-columns // 2)
+        slots = self.setting.target.cores * schedule.blocks_per_core
+        return self.programs >= _FULL_ENOUGH * 2 * -(-pairs // slots) * slots

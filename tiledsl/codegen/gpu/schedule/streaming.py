@@ -56,7 +56,7 @@ def streaming_schedule(setting: Setting) -> tuple[dict[Sym, int], GridSchedule]:
     sizing = setting.sized(blocks)
     warps = pins.get("warps") or _warps(setting, sizing.largest_tile(), rereads)
     # Tiles that are alive together seldom all are at full width: some are recomputed, or narrow.
-    words = (sizing.held_words() + sizing.largest_tile()) // 2
+    words = (sizing.held_words() + 2 * sizing.largest_tile()) // 3
     registers = -(-words // (warps * target.warp_size)) + _OTHER_REGISTERS
     counts = range(
         1, min(target.threads_per_core // (warps * target.warp_size), _MOST_RESIDENT) + 1

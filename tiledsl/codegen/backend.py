@@ -79,6 +79,9 @@ class Backend(Protocol):
 
     def compile(self, plan: Plan, target: Target) -> Code: ...
 
+    def assembly(self, code: Code, target: Target) -> str:
+        """For people to read. `code.asm` is empty where running it needs none."""
+
 
 @dataclass(frozen=True)
 class Captures:

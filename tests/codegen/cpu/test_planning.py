@@ -50,7 +50,7 @@ def test_all_lengths_share_a_handful_of_compilations(linear, softmax):
 def test_every_thread_gets_a_program_whose_panels_fit_its_cache(linear, size):
     sizes = linear(M=size, N=size, K=size).choices.sizes
     assert math.ceil(size / sizes["m"]) * math.ceil(size / sizes["n"]) >= TARGET.cores
-    assert 4 * sizes["n"] * sizes["k"] <= TARGET.caches[1] * 0.65
+    assert 4 * sizes["n"] * sizes["k"] <= TARGET.caches[1] / 2
 
 
 def test_tiles_do_not_grow_with_the_work(linear):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 
+from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.engines import Band, Geometry, helper
 from tiledsl.codegen.cpu.memory import prefetch
 from tiledsl.codegen.cpu.tiles import Tiles
@@ -27,9 +28,17 @@ class AmxEngine:
         self._tiles = tiles
 
     @staticmethod
-    def geometry_for(dtype: DType) -> Geometry:
-        group, depth = 4 // dtype.itemsize, _ROW_BYTES // dtype.itemsize
-        return Geometry((dtype, dtype), _SIDE, _SIDE, _SIDE, group, depth)
+    def geometry_for(chip: Chip, dtype: DType) -> Geometry:
+        return Geometry(
+            dtypes=(dtype, dtype),
+            height=_SIDE,
+            width=_SIDE,
+            band=_SIDE,
+            depth=chip.first_cache * 2 // 3 // _SIDE // dtype.itemsize,
+            panel_bytes=chip.own_cache // 2,
+            group=4 // dtype.itemsize,
+            depth_multiple=_ROW_BYTES // dtype.itemsize,
+        )
 
     def multiply(self, band: Band) -> None:
         f = self._tiles.f

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 from tiledsl.capability.target import Target
 from tiledsl.codegen.backend import Captures, Code, Plan, Problem, outermost_grids
@@ -13,7 +13,7 @@ from tiledsl.codegen.cpu.choices import Choices
 from tiledsl.codegen.cpu.grids import GridLowering, function_names
 from tiledsl.codegen.cpu.planning import make_plan
 from tiledsl.codegen.llvm.module import Module
-from tiledsl.codegen.llvm.worker import compile_module
+from tiledsl.codegen.llvm.worker import Compiled, compile_module
 from tiledsl.ir import ops
 
 
@@ -48,5 +48,15 @@ class CpuBackend:
             amx = module.find(f"llvm.{CONFIGURE}") is not None
             launches.append({"measure": measure, "run": run, "amx": amx})
         text = str(module)
-        compiled = compile_module(text, target.llvm, binary=True, quick=True, reloc="pic")
-        return Code(text, compiled.asm, compiled.binary, launches)
+        return Code(text, "", _compiled(text, target, readable=False).binary, launches)
+
+    def assembly(self, code: Code, target: Target) -> str:
+        """It is made on request, since it takes as long again as the object file."""
+        return _compiled(code.llvm, target, readable=True).asm
+
+
+def _compiled(text: str, target: Target, *, readable: bool) -> Compiled:
+    reloc: Literal["static", "pic"] = "static" if target.llvm.architecture == "wasm32" else "pic"
+    return compile_module(
+        text, target.llvm, asm=readable, binary=not readable, quick=True, reloc=reloc
+    )

@@ -48,7 +48,7 @@ class Sizer:
         self._groups = {block.size: block.multiple_of for block in blocks}
         self._steps = {block: self._groups[block] for block in self._lengths}
         self._sizes = {block: min(n, LONGEST_BLOCK) for block, n in self._lengths.items()}
-        self._streamed: set[Sym] = set()
+        self._streamed: dict[Shape, set[Sym]] = {}
 
     def choose(self, unit_axes: Mapping[str, int], threads: int) -> dict[Sym, int]:
         dots = [op for op in self._ops if isinstance(op, ops.Dot)]
@@ -89,7 +89,7 @@ class Sizer:
             self._steps[block] = math.lcm(self._steps[block], step)
             # A little over the limit is better than one more block.
             if self._sizes[block] > most * 9 // 8:
-                self._sizes[block] = max(most, step)
+                self._sizes[block] = max(most // step, 1) * step
 
     def _find_streams(self, unit_axes: Mapping[str, int]) -> None:
         """Finds the blocks that run along adjacent elements of an array."""
@@ -97,15 +97,15 @@ class Sizer:
             if isinstance(op, ops.Load | ops.Store) and op.access.array.name in unit_axes:
                 subscript = op.access.index[unit_axes[op.access.array.name]]
                 for axis in subscript.axes if isinstance(subscript, Expr) else ():
-                    self._streamed.update(self._blocks([op.access.shape[axis]]))
+                    blocks = self._blocks([op.access.shape[axis]])
+                    self._streamed.setdefault(op.access.shape, set()).update(blocks)
                     self._limit(op.access.shape[axis], LONGEST_BLOCK, self._chip.lanes)
 
     def _fit_panels(self, dot: ops.Dot) -> None:
-        """The packed `b` takes half of a core's own cache, and is about square."""
         *_, height, width = dot.result.shape
         shape, depth = engine_for(self._chip, dot)[1], dot.a.shape[-1]
-        elements = self._chip.own_cache // 2 // shape.dtypes[1].itemsize
-        self._limit(depth, 1 << (elements.bit_length() - 1) // 2, shape.depth_multiple)
+        elements = shape.panel_bytes // shape.dtypes[1].itemsize
+        self._limit(depth, shape.depth, shape.depth_multiple)
         self._limit(width, elements // self._size(depth), shape.width)
         self._limit(height, LONGEST_BLOCK, shape.height)
 
@@ -119,21 +119,25 @@ class Sizer:
         """The bytes that a tile of each shape may take, at four for an element."""
         chip = self._chip
         budget = 2 * chip.own_cache if has_dots else chip.first_cache // 2
-        found = {shape: budget for op in self._ops for shape in shapes(op)}
+        # Those of accesses come first, since it is known which of their axes should stay long.
+        found = dict.fromkeys(
+            [*self._streamed, *(s for op in self._ops for s in shapes(op))], budget
+        )
         loops = [op for op in self._ops if isinstance(op, ops.Loop)]
         carried = {value.shape for loop in loops for value in loop.results}
         # A product that is made anew in each iteration is then read several times.
         for dot in packed if loops else ():
             if dot.result.shape not in carried:
-                found[dot.result.shape] = chip.own_cache // 4
+                found[dot.result.shape] = 3 * chip.first_cache
         return found
 
     def _shrink(self, shape: Shape, most: int) -> None:
+        streamed = self._streamed.get(shape, set().union(*self._streamed.values()))
         while math.prod(map(self._size, shape)) > most:
             blocks = [b for b in self._blocks(shape) if self._sizes[b] > self._steps[b]]
             if not blocks:
                 return
-            block = max(blocks, key=lambda b: (b not in self._streamed, self._sizes[b]))
+            block = max(blocks, key=lambda b: (b not in streamed, self._sizes[b]))
             steps = self._sizes[block] // self._steps[block]
             self._sizes[block] = max(steps * 3 // 4, 1) * self._steps[block]
 
@@ -152,12 +156,13 @@ class Sizer:
             return self._count(size) if size in free else self._survey.count(over)
 
         others = math.prod(map(count, ranges))
+        costly = set(multiplied).union(*self._streamed.values())
 
         def time(sizes: Sequence[int]) -> float:
             programs, each = others, 1
             for block, size in zip(cut, sizes, strict=True):
                 programs *= -(-self._lengths[block] // size)
-                each *= size + _START_UP * (block in multiplied or block in self._streamed)
+                each *= size + _START_UP * (block in costly)
             return (-(-programs // threads) + _STRAGGLING) * each
 
         def options(block: Sym) -> list[int]:

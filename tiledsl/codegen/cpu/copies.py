@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Point, Strip, moved
-from tiledsl.codegen.cpu.tiles import Tiles
+from tiledsl.codegen.cpu.tiles import MOST_REGISTERS, Tiles
 from tiledsl.codegen.cpu.workspace import last_axis
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops
@@ -32,12 +32,18 @@ def fill(tiles: Tiles, buffer: Memory, value: Value) -> None:
     copy(tiles, value.shape, read, write, axes, tiles.registers([value]))
 
 
+def clear(tiles: Tiles, buffer: Memory, shape: Shape) -> None:
+    for strip, point in tiles.nests.sweep(shape, buffer.axis, MOST_REGISTERS):
+        tiles.write(buffer, point, strip, ll.zero(ll.held_as(buffer.dtype)))
+
+
 def store(tiles: Tiles, op: ops.Store) -> None:
     access, array = op.access, tiles.arrays[op.access.array.name]
 
     def write(point: Point, strip: Strip, elements: ll.Value) -> None:
         index, part = tiles.locate(access, point, strip)
         mask = tiles.accesses.both(part, strip.mask)
+        tiles.look_ahead(access, index, strip)
         tiles.accesses.write(array, index, elements, strip.lanes, mask)
 
     def read(point: Point, strip: Strip) -> ll.Value:
@@ -62,7 +68,7 @@ def copy(
         _transpose(tiles, shape, read, write, source, destination)
         return
     axis = next((axis for axis in axes if axis is not None), last_axis(shape))
-    for strip, point in tiles.nests.sweep(shape, axis, registers):
+    for strip, point in tiles.nests.sweep(shape, axis, registers, prefetches=True):
         write(point, strip, read(point, strip))
 
 
@@ -73,12 +79,12 @@ def _transpose(
     f, nests, lanes = tiles.f, tiles.nests, tiles.nests.lanes
 
     def take(corner: Point, row: Expr | int, mask: ll.Value | None) -> ll.Value:
-        strip = Strip(lanes, corner[along], mask)
+        strip = Strip(lanes, corner[along], mask, prefetches=True)
         point = moved(moved(corner, along, strip.position), across, corner[across] + row)
         return f.splat(read(point, strip), lanes)
 
     def put(corner: Point, column: Expr | int, mask: ll.Value | None, vector: ll.Value) -> None:
-        strip = Strip(lanes, corner[across], mask)
+        strip = Strip(lanes, corner[across], mask, prefetches=True)
         point = moved(moved(corner, across, strip.position), along, corner[along] + column)
         write(point, strip, vector)
 

@@ -33,7 +33,7 @@ def element_cost(op: ops.Op) -> int:
         case ops.Atomic():
             return 16 * _GATHER
         case ops.Holds():
-            return 3
+            return 4
         case ops.Scan():
             return 8
     return 1

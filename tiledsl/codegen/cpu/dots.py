@@ -9,7 +9,7 @@ from tiledsl.capability import matrix_unit
 from tiledsl.capability.vocabulary import Family
 from tiledsl.codegen.cpu.amx import AmxEngine
 from tiledsl.codegen.cpu.chip import Chip
-from tiledsl.codegen.cpu.copies import fill
+from tiledsl.codegen.cpu.copies import clear, fill
 from tiledsl.codegen.cpu.engines import Engine, Geometry, VectorEngine
 from tiledsl.codegen.cpu.matrices import Matrix, last_two
 from tiledsl.codegen.cpu.memory import Memory
@@ -26,20 +26,32 @@ from tiledsl.ir.types import Value
 
 
 def dot(
-    tiles: Tiles, op: ops.Dot, result: Memory, thin: Mapping[Expr, int], reuse: Reuse | None
+    tiles: Tiles,
+    op: ops.Dot,
+    result: Memory,
+    thin: Mapping[Expr, int],
+    reuse: Reuse | None,
+    blank: ll.Value | None,
 ) -> None:
-    """`thin` has the capacity of each extent that is only a few."""
+    """`thin` has the capacity of each extent that is only a few.
+
+    Where `blank` is true, `acc` is all zeros, and they have not been written to its buffer.
+    """
+    f, holds = tiles.f, tiles.symbols.holds
     *leading, height, width = op.result.shape
     depth, dtype = op.a.shape[-1], op.result.dtype
     engine, geometry = engine_for(tiles.chip, op)
     packs = _demands_unit(tiles.chip, op) or (height not in thin and width not in thin)
-    overwrites = packs and tiles.constants.get(op.acc) == 0
-    holds = tiles.symbols.holds
-    if tiles.buffers.get(op.acc) != result:
-        with tiles.f.when(holds(less(depth, 1)) if overwrites else ll.constant(ll.I1, True)):
-            fill(tiles, result, op.acc)
+    if tiles.is_zero(op.acc):
+        blank = ll.constant(ll.I1, True)
+    elif tiles.buffers.get(op.acc) != result:
+        fill(tiles, result, op.acc)
+    if blank:
+        with f.when(f.binary("and", blank, holds(less(depth, 1))) if packs else blank):
+            clear(tiles, result, op.result.shape)
+    accumulate = f.binary("xor", blank or ll.constant(ll.I1, False), 1)
     with (
-        tiles.f.when(holds(all_of(*(less(0, extent) for extent in (height, width, depth))))),
+        f.when(holds(all_of(*(less(0, extent) for extent in (height, width, depth))))),
         tiles.nests.points(tuple(leading)) as batch,
     ):
         a, b = (Matrix(tiles, value, batch, dtype) for value in (op.a, op.b))
@@ -47,9 +59,7 @@ def dot(
         if packs:
             a, b = replace(a, dtype=geometry.dtypes[0]), replace(b, dtype=geometry.dtypes[1])
             reuse = reuse and replace(reuse, key=(*reuse.key, *batch))
-            packed_product(
-                engine(tiles, geometry), a, b, c, ll.constant(ll.I1, not overwrites), reuse
-            )
+            packed_product(engine(tiles, geometry), a, b, c, accumulate, reuse)
         elif height in thin:
             thin_product(tiles, a, b, c, thin[height])
         else:
@@ -87,5 +97,5 @@ def dependences(
 def engine_for(chip: Chip, op: ops.Dot) -> tuple[Callable[[Tiles, Geometry], Engine], Geometry]:
     unit = matrix_unit(op, chip.target)
     if unit and unit.family is Family.AMX:
-        return AmxEngine, AmxEngine.geometry_for(unit.a)
+        return AmxEngine, AmxEngine.geometry_for(chip, unit.a)
     return VectorEngine, VectorEngine.geometry_for(chip, op.result.dtype)

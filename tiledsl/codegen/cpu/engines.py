@@ -45,6 +45,10 @@ class Geometry:
     """The columns of a panel."""
     band: int
     """The rows of `a` that are copied at a time."""
+    depth: int
+    """The most of `k` for which the rows of `a` in use stay in the first cache."""
+    panel_bytes: int
+    """How much of `b` should be packed at a time."""
     group: int = 1
     """How many consecutive elements along `k` make one word of a panel."""
     depth_multiple: int = 1
@@ -74,7 +78,12 @@ class VectorEngine:
     def geometry_for(chip: Chip, dtype: DType) -> Geometry:
         rows, registers = chip.register_tile
         vectors = max(registers * 32 // max(dtype.bits, 32), 1)
-        return Geometry((dtype, dtype), rows, vectors * chip.lanes, math.lcm(rows, 16))
+        depth = 1 << (chip.first_cache // 4 // rows // dtype.itemsize).bit_length() - 1
+        # A larger panel gains little, and two threads of one core may have to share the cache.
+        panel = min(chip.own_cache // 2, 512 << 10)
+        return Geometry(
+            (dtype, dtype), rows, vectors * chip.lanes, math.lcm(rows, 16), depth, panel
+        )
 
     def multiply(self, band: Band) -> None:
         nests, done = self._tiles.nests, ZERO
@@ -134,6 +143,14 @@ class VectorEngine:
 
         def step(k: ll.Value, totals: Sequence[ll.Value]) -> list[ll.Value]:
             start, updated = f.offset(panel, f.mul(k, self.geometry.width), element), list(totals)
+            for line in range(
+                0,
+                self.geometry.width * self._dtype.itemsize
+                if __import__("os").environ.get("XB")
+                else 0,
+                CACHE_LINE,
+            ):
+                prefetch(f, f.offset(start, line + 1024))
             rights = [f.load(vector, f.offset(start, i, vector), 1) for i in range(vectors)]
             for row, a_row in enumerate(a_rows):
                 left = f.splat(f.load(element, f.offset(a_row, k, element), 1), lanes)

@@ -37,6 +37,7 @@ class Strip:
     mask: ll.Value | None = None
     """The lanes that lie within the extent, unless all do. The first always does."""
     preamble: Preamble | None = None
+    prefetches: bool = False
     known: dict[tuple[Value, Point], ll.Value] = field(default_factory=dict)
 
     @property
@@ -72,7 +73,7 @@ class Nests:
                 for axis, extent in enumerate(shape)
             )
 
-    def strips(self, extent: Expr, registers: int = 1) -> Iterator[Strip]:
+    def strips(self, extent: Expr, registers: int = 1, prefetches: bool = False) -> Iterator[Strip]:
         """The body of a `for` over this becomes that of the loops that cover `extent`.
 
         The first takes `registers` at a time, with no mask. The second takes the rest, with one.
@@ -82,21 +83,21 @@ class Nests:
         steps = self._symbols.computed(extent // wide)
         if steps != ZERO:
             with self.counting(steps) as step:
-                yield Strip(wide, step * wide, None, preamble)
+                yield Strip(wide, step * wide, None, preamble, prefetches)
         if extent % wide != ZERO:
             with self.counting(cdiv(extent, lanes), steps * registers) as step:
                 mask = None if extent % lanes == ZERO else self.first(extent - step * lanes)
-                yield Strip(lanes, step * lanes, mask, preamble)
+                yield Strip(lanes, step * lanes, mask, preamble, prefetches)
 
     def sweep(
-        self, shape: Shape, axis: int | None, registers: int = 1
+        self, shape: Shape, axis: int | None, registers: int = 1, prefetches: bool = False
     ) -> Iterator[tuple[Strip, Point]]:
         """As `strips`, over a whole tile, with vectors along `axis` if there is one."""
         with self.points(shape, but=[axis]) as point:
             if axis is None:
                 yield Strip(), point
                 return
-            for strip in self.strips(shape[axis], registers):
+            for strip in self.strips(shape[axis], registers, prefetches):
                 yield strip, moved(point, axis, strip.position)
 
     def first(self, count: Expr, lanes: int | None = None) -> ll.Value:

@@ -130,7 +130,7 @@ def _read_words(b: Matrix, group: int, point: Point, strip: Strip) -> ll.Value:
     words = ll.Vector(ll.I32, strip.lanes)
     if LANE in word.symbols:
         start, lanes = strip.start * group, strip.lanes * group
-        wide = Strip(lanes, start, tiles.nests.first(depth - start, lanes))
+        wide = Strip(lanes, start, tiles.nests.first(depth - start, lanes), prefetches=True)
         return f.cast("bitcast", b.read((wide.position, column), wide), words)
     packed = ll.zero(words)
     for place in range(group):

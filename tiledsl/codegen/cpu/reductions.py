@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Point, Strip, moved
-from tiledsl.codegen.cpu.tiles import Tiles
+from tiledsl.codegen.cpu.tiles import MOST_REGISTERS, Tiles
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
 from tiledsl.ir import ops
@@ -59,7 +59,7 @@ def reduce(
         totals.set(after)
 
     if axis not in (op.axis, None):
-        for strip, point in nests.sweep(op.results[0].shape, axis, registers):
+        for strip, point in nests.sweep(op.results[0].shape, axis, registers, prefetches=True):
             totals = start(strip.lanes)
             with nests.counting(shape[op.axis]) as position:
                 accumulate(totals, moved(point, op.axis, position), strip.nested())
@@ -67,7 +67,8 @@ def reduce(
         return
     with nests.points(shape, but=[op.axis]) as point:
         by_width = {lanes: start(lanes) for lanes in (nests.lanes, nests.lanes * registers)}
-        for strip in nests.strips(shape[op.axis], registers):
+        # A light loop is over too soon to hide a prefetch, so it leaves that to a later pass.
+        for strip in nests.strips(shape[op.axis], registers, prefetches=registers < MOST_REGISTERS):
             accumulate(by_width[strip.lanes], moved(point, op.axis, strip.position), strip)
         parts = [tiles.arithmetic.fold(v.get(), combine, nests.lanes) for v in by_width.values()]
         whole = [f.splat(v, nests.lanes) for v in combine(*parts)] if registers > 1 else parts[0]

@@ -21,6 +21,7 @@ from tiledsl.errors import CompilerError
 from tiledsl.ir import ops
 from tiledsl.ir.dtypes import i64
 from tiledsl.ir.expr import Expr, minimum
+from tiledsl.ir.traversal import use_counts
 from tiledsl.ir.types import Value
 
 
@@ -51,6 +52,7 @@ class Statements:
         self._fusion = fusion
         self._launch = launch
         self._loops: list[ops.Range] = []
+        self._blank: dict[Value, ll.Value] = {}
 
     def region(self, region: ops.Region, at_end: Callable[[], None] = lambda: None) -> None:
         """`at_end` reads the yields."""
@@ -82,7 +84,8 @@ class Statements:
                 reductions.scan(tiles, op, [self._define(value, axis) for value in made])
             case ops.Dot(result):
                 buffer = self._buffer(result, result_axis(tiles.chip, op))
-                dot(tiles, op, buffer, self._launch.thin, self._launch.reuse(op, self._loops))
+                reuse = self._launch.reuse(op, self._loops)
+                dot(tiles, op, buffer, self._launch.thin, reuse, self._blank.get(op.acc))
                 tiles.buffers[result] = buffer
             case ops.Loop():
                 self._loop(op)
@@ -128,9 +131,8 @@ class Statements:
     def _loop(self, op: ops.Loop) -> None:
         f, tiles, body = self._f, self._tiles, op.body
         slots = self._slots(op.results)
-        self._assign(slots, op.inits)
-        self._release(op)
         count = op.range and tiles.symbols.emit(op.range.count)
+        blank = self._start(op, slots, count)
 
         def goes_on(number: ll.Value, broken: ll.Value) -> ll.Value:
             unbroken = f.binary("xor", broken, 1)
@@ -149,9 +151,26 @@ class Statements:
                 bind_iteration(tiles.symbols, op.range, tiles.symbols.name(state[0]))
                 self._loops = [*outer, op.range]
             self._take(body.params, slots)
+            self._blank.update((param, f.compare("eq", state[0], 0)) for param in blank)
             self.region(body, at_end)
             self._loops = outer
         self._take_scalars(op.results, slots)
+
+    def _start(
+        self, op: ops.Loop, slots: Sequence[Memory | ll.Value], count: ll.Value | None
+    ) -> list[Value]:
+        """Writes the inits, but not zeros that only a `dot` reads. Gives the latter's params."""
+        sums = {inner.acc for inner in op.body.ops if isinstance(inner, ops.Dot)}
+        uses, blank = use_counts(op.body), []
+        for slot, param, init in zip(slots, op.body.params, op.inits, strict=True):
+            if count and param in sums and uses[param] == 1 and self._tiles.is_zero(init):
+                blank.append(param)
+                with self._f.when(self._f.compare("slt", count, 1)):
+                    self._assign([slot], [init])
+            else:
+                self._assign([slot], [init])
+        self._release(op)
+        return blank
 
     def _carry(self, op: ops.Loop, slots: Sequence[Memory | ll.Value]) -> None:
         tiles, params = self._tiles, op.body.params

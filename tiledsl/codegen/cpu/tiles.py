@@ -7,19 +7,23 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tiledsl.codegen.cpu.arithmetic import Arithmetic
-from tiledsl.codegen.cpu.chip import Chip
+from tiledsl.codegen.cpu.chip import CACHE_LINE, Chip
 from tiledsl.codegen.cpu.costs import element_cost
 from tiledsl.codegen.cpu.fusion import Elementwise
-from tiledsl.codegen.cpu.memory import Accesses, Memory
+from tiledsl.codegen.cpu.memory import Accesses, Memory, prefetch
 from tiledsl.codegen.cpu.nests import Nests, Point, Strip
-from tiledsl.codegen.cpu.symbols import Symbols, alike
-from tiledsl.codegen.cpu.workspace import Workspace, last_axis
+from tiledsl.codegen.cpu.symbols import LANE, Symbols, alike
+from tiledsl.codegen.cpu.workspace import Workspace, capacity, last_axis
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops
-from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, coords
+from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, cdiv, coords, minimum
 from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import operands
 from tiledsl.ir.types import Shape, Value
+
+MOST_REGISTERS = 4
+_AHEAD = 16 << 10
+"""How many bytes of a tile ahead to prefetch."""
 
 
 class Tiles:
@@ -88,6 +92,7 @@ class Tiles:
             case ops.Load(_, access, fill):
                 index, part = self.locate(access, point, strip)
                 mask = self.accesses.both(part, strip.mask)
+                self.look_ahead(access, index, strip)
                 loaded = self.accesses.read(
                     self.arrays[access.array.name], index, strip.lanes, mask
                 )
@@ -110,12 +115,38 @@ class Tiles:
             part = self.accesses.both(part, f.compare("ult", *sides))
         return index, part
 
+    def look_ahead(self, access: ops.Access, index: Point, strip: Strip) -> None:
+        """Prefetches the same columns of a later row, which is in the next tile if this is small.
+
+        The hardware finds a stream only after a few misses, and loses it at each page and between
+        passes over a tile.
+        """
+        if not strip.prefetches:
+            return
+        array, shape = self.arrays[access.array.name], access.shape
+        strides = _strides(array, access.index, shape)
+        others = [(axis, s) for axis, s in enumerate(strides) if s and s not in (ZERO, ONE)]
+        line = array.offset(index).split(LANE)
+        if not (others and ONE in strides and None not in strides and line and line[0] == ONE):
+            return
+        (axis, stride), fixed = others[-1], self.workspace.fixed
+        height, width = capacity(shape[axis]), capacity(shape[strides.index(ONE)])
+        rows = minimum(height, cdiv(_AHEAD // array.dtype.itemsize, width))
+        # A tile of one row is followed by the rest of that row.
+        tall = minimum(height - 1, 1)
+        ahead = line[1] + fixed(tall * rows) * stride + fixed((1 - tall) * width)
+        for lane in range(0, strip.lanes, CACHE_LINE // array.dtype.itemsize):
+            prefetch(self.f, self.accesses.address(array, ahead + lane), level=2)
+
     def read(self, memory: Memory, point: Point, strip: Strip) -> ll.Value:
         mask = strip.mask if any(map(self.symbols.varies, point)) else None
         return self.accesses.read(memory, point, strip.lanes, mask)
 
     def write(self, memory: Memory, point: Point, strip: Strip, value: ll.Value) -> None:
         self.accesses.write(memory, point, value, strip.lanes, strip.mask)
+
+    def is_zero(self, value: Value) -> bool:
+        return self.constants.get(value) == 0
 
     def stored(self, value: Value) -> Memory | None:
         """Where the elements of `value` already lie at even strides, if they do."""
@@ -166,7 +197,7 @@ class Tiles:
         if any(isinstance(op, ops.Load | ops.Store) and element_cost(op) > 1 for op in work):
             return 1
         cost = sum(map(element_cost, work))
-        return 4 if cost <= 12 else 2 if cost <= 64 else 1
+        return MOST_REGISTERS if cost <= 12 else 2 if cost <= 64 else 1
 
     def _subscripts(self, index: Sequence[ops.Subscript], point: Point, strip: Strip) -> Point:
         return tuple(

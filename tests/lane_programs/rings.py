@@ -72,3 +72,28 @@ def copied_by_threads(fault=None):
         code.add(ptx.WgmmaCommit(), ptx.WgmmaWait(results, 0))
         products.store_sums(code, sums, 0, 64)
     return code
+
+
+def refilled_by_threads(fault=None):
+    """One slot is filled three times by `cp.async`, and what it holds is added up."""
+    x = np.arange(96, dtype=np.int32).reshape(3, 32)
+    code = Code({"x": x, "out": np.zeros(32, np.int32)}, threads=64, expected={"out": x.sum(0)})
+    t, full, empty = code.thread, shared(1024), shared(1032)
+    with code.when(t.equals(0)):
+        code.add(ptx.MbarrierInit(full, 32), ptx.MbarrierInit(empty, 32))
+    code.barrier()
+    with code.when(t < 32), code.loop(3) as i:
+        code.add(ptx.MbarrierWait(empty, operand(i & 1 ^ 1)))
+        if fault == "an ordinary store":
+            code.store(shared(t * 4), t)
+        else:
+            code.add(ptx.CopyAsync(shared(t * 4), code.at("x", i * 32 + t), 4, operand(4)))
+        code.add(ptx.CopyAsyncArrive(full))
+    with code.otherwise():
+        total = code.variable(i32, 0)
+        with code.loop(3) as i:
+            code.add(ptx.MbarrierWait(full, operand(i & 1)))
+            total.set(total + code.load(shared(t * 4, -128), i32)[0])
+            code.add(ptx.MbarrierArrive(empty))
+        code.store(code.at("out", t, -32), total)
+    return code

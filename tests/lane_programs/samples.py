@@ -233,6 +233,7 @@ _CALLS = [
     (products.loaded_fragments,),
     (rings.multicast,),
     (rings.copied_by_threads,),
+    (rings.refilled_by_threads,),
     *((fn, d, n) for fn in (widening, narrowing) for d in (f8e4m3, f8e5m2) for n in (1, 2, 4)),
     *((products.partial_copies, size) for size in (4, 8, 16)),
 ]

@@ -26,15 +26,16 @@ class Phases:
         """All that came before the last round ended."""
         self._arrived: list[Times] = []
 
-    def check(self, threads: Indices) -> None:
-        """A thread that cannot know the last round to be over might as well have fallen into it."""
+    def arrive(self, threads: Indices, releases: bool = True) -> None:
+        """An arrival that `releases` no ordinary access still passes on the waits before it."""
+        # A thread that cannot know the last round to be over might as well have fallen into it.
         if self._clocks.least(threads, self.agent) < self.time:
             message = f"nothing orders this use of {self.name} after its last phase or its setup"
             raise SimulationError("barrier", message)
-
-    def arrive(self, threads: Indices) -> None:
-        self.check(threads)
-        self._arrived.append(self._clocks.release(threads))
+        past = self._clocks.release(threads)
+        if not releases:
+            past[: self._clocks.first_warp] = 0
+        self._arrived.append(past)
 
     def complete(self) -> None:
         self.time += 1

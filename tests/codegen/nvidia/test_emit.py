@@ -162,3 +162,15 @@ def test_eight_bit_floats_convert_in_pairs(make):
 
 def test_a_cluster_is_part_of_the_kernel():
     assert ".reqnctapercluster 2, 1, 1" in compiled(rings.multicast())
+
+
+@pytest.mark.parametrize("read_only", [False, True])
+def test_a_streaming_access_is_evicted_first(read_only):
+    code = Code({"x": np.zeros(4, np.int32), "out": np.zeros(4, np.int32)})
+    values = tuple(code.new(i32).register for _ in range(4))
+    code.add(lanes.Load(values, code.at("x", 0), read_only=read_only, streaming=True))
+    code.add(lanes.Store(code.at("out", 0), values, streaming=True))
+    text = compiled(code)
+    assert f"ld.global.cs{'.nc' * read_only}.v4" in text
+    assert "st.global.cs.v4" in text
+    assert assemble(text).warnings == ()

@@ -116,6 +116,8 @@ class Load(Instruction):
     when: Operand | None = None
     read_only: bool = False
     """Nothing writes this memory during the launch."""
+    streaming: bool = False
+    """These elements are not needed again soon, so caches should drop them first."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,6 +125,7 @@ class Store(Instruction):
     address: Address
     values: tuple[Operand, ...]
     when: Operand | None = None
+    streaming: bool = False
 
 
 @dataclass(frozen=True, eq=False)

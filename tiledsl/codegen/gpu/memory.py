@@ -121,12 +121,13 @@ def _suitable(ctx: Context, access: ops.Access, layout: Layout, least: int) -> L
 def load(
     ctx: Context, access: ops.Access, fill: Tile | None, layout: Layout, read_only: bool
 ) -> Tile:
+    assert isinstance(access, PaddedAccess)
     shape, dtype = sizes(access.shape), access.array.dtype
     zero = Immediate(dtype, 0)
     values = {point: fill.at(point) if fill else zero for point in layout.registers(shape)}
     for run, address, flag in Run(ctx, access, layout).runs(ALIGNMENT):
         made = tuple(Register(dtype) for _ in run)
-        ctx.b.add(lanes.Load(made, address, predicate(flag), read_only))
+        ctx.b.add(lanes.Load(made, address, predicate(flag), read_only, access.streaming))
         for point, register in zip(run, made, strict=True):
             values[point] = ctx.b.select(flag, register, values[point]) if fill else register
     return Tile(layout, shape, values)
@@ -142,12 +143,12 @@ def lower_load(ctx: Context, op: ops.Load, read_only: bool, zero_fill: bool) -> 
 
 
 def lower_store(ctx: Context, op: ops.Store) -> None:
+    assert isinstance(op.access, PaddedAccess)
     layout = _suitable(ctx, op.access, ctx.layouts[op], _SECTOR_BYTES)
     tile, first = ctx.fitting(op.value, layout), ctx.threads.is_first_copy(layout)
     for run, address, flag in Run(ctx, op.access, layout).runs(ALIGNMENT):
-        ctx.b.add(
-            lanes.Store(address, tuple(map(tile.at, run)), predicate(ctx.b.every(first, flag)))
-        )
+        when = predicate(ctx.b.every(first, flag))
+        ctx.b.add(lanes.Store(address, tuple(map(tile.at, run)), when, op.access.streaming))
 
 
 def lower_atomic(ctx: Context, op: ops.Atomic, is_used: bool) -> None:

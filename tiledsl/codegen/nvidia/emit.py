@@ -93,6 +93,11 @@ def _vector(unit: Int, count: int) -> str:
     return f"{f'.v{count}' * (count > 1)}.{'u' if unit == I8 else 'b'}{unit.bits}"
 
 
+def _route(op: lanes.Load | lanes.Store) -> str:
+    """`cs` marks a line to be evicted first, from both caches."""
+    return op.address.space.value + ".cs" * op.streaming
+
+
 def _zeroed(outputs: Sequence[str], bits: int) -> str:
     return "".join(f"mov.b{bits} {output}, 0; " for output in outputs)
 
@@ -143,14 +148,14 @@ class PtxEmitter(Emitter):
         held = Int(max(unit.bits, 16))
         s = Statement(self.f, [held] * count)
         unchanging = op.read_only and op.address.space is Space.GLOBAL
-        opcode = f"ld.{op.address.space.value}{'.nc' * unchanging}{_vector(unit, count)}"
+        opcode = f"ld.{_route(op)}{'.nc' * unchanging}{_vector(unit, count)}"
         start = "" if op.when is None else _zeroed(s.outputs, held.bits)
         access = f"{opcode} {braced(s.outputs)}, {self.place(s, op.address)};"
         return s.emit(start + self._guard(s, op.when) + access, pure=unchanging)
 
     def store(self, op: lanes.Store, unit: Int, values: Sequence[Value]) -> None:
         s, held = Statement(self.f), Int(max(unit.bits, 16))
-        opcode = f"st.{op.address.space.value}{_vector(unit, len(values))}"
+        opcode = f"st.{_route(op)}{_vector(unit, len(values))}"
         data = s.registers(self.f.resize(value, held) for value in values)
         s.emit(f"{self._guard(s, op.when)}{opcode} {self.place(s, op.address)}, {data};")
 

@@ -117,7 +117,7 @@ class CopyAsyncCommit(Instruction):
 class CopyAsyncArrive(Instruction):
     """One arrival for each thread, made once all its earlier `cp.async` copies have landed.
 
-    It orders no other access, and the copies count as ordinary writes for `FenceAsyncProxy`.
+    It publishes no ordinary store, and the copies count as ordinary writes for `FenceAsyncProxy`.
     """
 
     barrier: Address

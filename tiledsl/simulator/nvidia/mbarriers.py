@@ -38,7 +38,7 @@ class Mbarrier:
 
     def arrive_after_copies(self, threads: Indices) -> tuple[int, int]:
         """Gives the agent and time of the `cp.async` copies that the open phase now waits for."""
-        self.phases.check(threads)
+        self.phases.arrive(threads, releases=False)
         self._count(threads, 0)
         self._has_thread_copies = True
         return self._copier, self.phases.time + 1

@@ -29,6 +29,7 @@ from programs.probes import assert_refused, define, program, refusals
         ("t = max(x[m, 0])", "tile.max(t)"),
         ("t = (1.0).astype(f16)", "tile.full"),
         ("print(f'{N:3}')", "{value}"),
+        ("bias = None; t = bias[m]", "`is not None`"),
         ("a, b = 1, 2, 3", "cannot be unpacked"),
         ("t = t + 1", "before it is given a value"),
     ],

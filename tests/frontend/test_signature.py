@@ -95,6 +95,19 @@ def test_default_bindings_cover_each_dtype_and_optional_argument():
     assert define("mode", "pass").definition.default_bindings() == []
 
 
+@pytest.mark.parametrize(
+    ("text", "found"),
+    [
+        ("y[:] = 0", []),
+        ("y[:] = tile.stack([1 for _ in range(N)])", [("note", "syntax")]),
+        ("y[:] = tile.stack([1 for _ in range(N)]); y[:] = 0.5", [("error", "dtype")]),
+    ],
+)
+def test_a_constant_dim_without_a_default_causes_no_false_error(text, found):
+    kernel = define("y: Out[i64, N], N: Const[int]", f"for _ in tile.grid(1): {text}")
+    assert [(d.severity, d.code) for d in kernel.check("sm_90").diagnostics] == found
+
+
 def test_bindings_tell_apart_constants_that_python_calls_equal():
     constants = [1, 1.0, True, 0.0, -0.0, (1,), (True,), [1]]
     assert len({Binding({"c": constant}) for constant in constants * 2}) == len(constants)

@@ -267,6 +267,8 @@ def _contains(items: Any, item: object) -> bool | Tile:
 
 
 def item_of(owner: Any, index: object) -> object:
+    if owner is None:
+        raise Refusal("syntax", "this is None here", "test an optional argument with `is not None`")
     if isinstance(owner, tuple | list | dict | str) and is_dynamic(index):
         advice = "loop over it, or over tuple(range(n)), which is unrolled; or index a tile.stack"
         raise Refusal("syntax", f"the index of a {type(owner).__name__} must be a constant", advice)

@@ -29,16 +29,42 @@ from tiledsl.language.trace import SPARSE_GROUP, Trace
 if TYPE_CHECKING:
     from tiledsl.capability.target import Target
 
+_SAMPLE_SIZE = 64
+
 
 def translate(definition: Definition, binding: Binding, target: Target | None) -> ops.Kernel:
     """Raises `KernelError`, with every error that the types show."""
-    translation = _Translation(definition, binding, target)
     try:
-        with entered(translation.trace):
-            return translation.kernel()
+        return _Translation(definition, binding, target).kernel()
     except KernelError as error:
         found = {(d.code, d.message, d.position): d for d in error.diagnostics}
-        raise KernelError(replace(d, kernel=definition.name) for d in found.values()) from None
+        real = _whatever_the_constants(list(found.values()), definition, binding, target)
+        raise KernelError(replace(d, kernel=definition.name) for d in real) from None
+
+
+def _whatever_the_constants(
+    errors: list[Diagnostic], definition: Definition, binding: Binding, target: Target | None
+) -> list[Diagnostic]:
+    """A constant that fixes a dim is left symbolic by a check if it has no default.
+
+    No call leaves it so. An error that goes away once it is a number is therefore not one.
+    """
+    fixing = (p.name for p in definition.signature.constants if isinstance(p.fixes, Sym))
+    if not (names := [name for name in fixing if name not in binding.sizes]):
+        return errors
+    sample = replace(binding, sizes={**binding.sizes, **dict.fromkeys(names, _SAMPLE_SIZE)})
+    try:
+        _Translation(definition, sample, target).kernel()
+    except KernelError as error:
+        places = {d.position for d in error.diagnostics}
+        errors = [d for d in errors if d.position in places]
+    else:
+        errors = []
+    message = (
+        f"`{definition.name}` is checked only when called, since it needs the value of `{names[0]}`"
+    )
+    advice = f"give `{names[0]}` a default"
+    return errors or [Diagnostic("syntax", message, definition.signature.at, "note", help=advice)]
 
 
 def translate_defaults(kernel: Any, target: Target | None = None, **choices: object) -> ops.Kernel:
@@ -64,6 +90,10 @@ class _Translation:
         self.trace.findings.names.update(self.signature.python.parameters)
 
     def kernel(self) -> ops.Kernel:
+        with entered(self.trace):
+            return self._kernel()
+
+    def _kernel(self) -> ops.Kernel:
         definition, signature, trace = self.definition, self.signature, self.trace
         arguments = constants(signature, self.binding, self.fixed)
         arguments |= {p.name: self._array(p) for p in signature.arrays if p.name not in arguments}

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from typing import NamedTuple
 
 from benchmarks import gpu
 from benchmarks.harness import OURS, Case, Row
@@ -19,6 +20,11 @@ from benchmarks.rows.c6 import add
 from tiledsl import kernels
 
 _CACHES = ("TILEDSL_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
+
+
+class _Outcome(NamedTuple):
+    seconds: float
+    error: float
 
 
 def _attention(q, k, v):
@@ -32,7 +38,7 @@ _WORK = {
 }
 
 
-def _first_call(name: str, contender: str) -> float:
+def _first_call(name: str, contender: str) -> _Outcome:
     from benchmarks import triton_kernels
 
     ours, reference, shapes, dtype = _WORK[name]
@@ -45,11 +51,16 @@ def _first_call(name: str, contender: str) -> float:
         result = kernel(*tensors)
         gpu.torch.cuda.synchronize()
         seconds = time.perf_counter() - start
-        gpu.agrees(lambda: reference(*(tensor.float() for tensor in tensors)))(result)
-    return seconds
+    expected = reference(*(tensor.float() for tensor in tensors))
+    return _Outcome(seconds, float((result - expected).norm() / expected.norm()))
 
 
-def _in_new_process(name: str, contender: str) -> float:
+def _check(outcome: _Outcome) -> None:
+    if not outcome.error < 1e-2:
+        raise AssertionError(f"the relative error is {outcome.error:.3g}")
+
+
+def _in_new_process(name: str, contender: str) -> _Outcome:
     context = multiprocessing.get_context("forkserver")
     context.set_forkserver_preload([__name__, "benchmarks.triton_kernels"])
     with ProcessPoolExecutor(1, context) as process:
@@ -59,8 +70,7 @@ def _in_new_process(name: str, contender: str) -> float:
 def cases() -> Iterator[Case]:
     for name in _WORK:
         ours, triton = (partial(_in_new_process, name, each) for each in (OURS, "Triton"))
-        # Every process checks its own result.
-        yield Case(name, ours, {"Triton": triton}, check=lambda seconds: None)
+        yield Case(name, ours, {"Triton": triton}, _check)
 
 
-ROW = Row("first call", 0.6, 1.2, cases, timer=operator.call, unavailable=gpu.unavailable)
+ROW = Row("first call", 0.6, 1.2, cases, lambda call: call().seconds, unavailable=gpu.unavailable)

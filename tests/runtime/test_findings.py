@@ -128,10 +128,21 @@ def test_checked_passes_the_padding_of_unique_but_not_a_slot_too_high(backend, c
         backend(accepted.write_cache)(integers(-1, 2, -1), keys, cache)
 
 
+def test_sorted_is_a_promise_about_each_row(checked):
+    @tile.kernel
+    def last(x: In[Sorted[i32], M, 2], y: Out[i32, M]):
+        for m in tile.grid(M):
+            y[m] = x[m, 1]
+
+    assert last(integers([5, 6], [1, 2])).tolist() == [6, 2]
+    with pytest.raises(ArgumentError, match=r"falls from 2 to 1 at \[1, 1\]"):
+        last(integers([5, 6], [2, 1]))
+
+
 def test_checked_tests_the_callers_promises_first(backend, checked):
     keys, cache = np.ones((3, 2), np.float32), np.zeros((2, 2), np.float32)
     with pytest.raises(ArgumentError, match="`slots` must be Unique, but holds 1 more than once"):
         backend(accepted.write_cache)(integers(1, 0, 1), keys, cache)
     assert not cache.any()
-    with pytest.raises(ArgumentError, match="must be Sorted, but falls from 2 to 1 at element 2"):
+    with pytest.raises(ArgumentError, match=r"must be Sorted, but falls from 2 to 1 at \[2\]"):
         backend(accepted.segment_cumsum)(integers(0, 2, 1), np.ones(2, np.float32))

@@ -5,6 +5,8 @@ from hypothesis import strategies as st
 from numpy.lib.stride_tricks import as_strided
 from programs import accepted
 
+import tiledsl as tile
+from tiledsl import In, InOut, f32
 from tiledsl.errors import ArgumentError
 from tiledsl.runtime.arrays import view_of
 from tiledsl.runtime.overlap import find_aliases
@@ -42,6 +44,21 @@ def test_the_very_same_array_is_refused_where_programs_would_race(compiled):
     with pytest.raises(ArgumentError, match=r"(?s)`x` and `y` are the same array.*\[race\]"):
         compiled(accepted.blur)(x, x)
     np.testing.assert_array_equal(x, ramp(300))
+
+
+def test_the_same_array_is_refused_where_the_kernel_sees_two_shapes():
+    M, N, X = tile.dims("M N *X")
+
+    @tile.kernel
+    def odd(x: In[f32, X], y: InOut[f32, M, N], count: InOut[f32, ()], by: float):
+        for m in tile.grid(M):
+            y[m, :] = y[m, :] + by * tile.load(x, (m,), fill=0)
+
+    x, one = ramp(4).reshape(2, 2), np.ones((), np.float32)
+    with pytest.raises(ArgumentError, match="`x` and `y` are the same array"):
+        odd(x, x, one, 1.0)
+    with pytest.raises(ArgumentError, match="`count` and `by` are the same array"):
+        odd(x, x.copy(), one, one)
 
 
 def test_interleaved_views_share_nothing(backend):

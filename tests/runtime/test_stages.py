@@ -1,5 +1,7 @@
+import copy
 import multiprocessing
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -239,12 +241,14 @@ def test_only_a_gpu_can_be_simulated():
             accepted.add.on(target, simulate=True)
 
 
-def test_a_schedule_that_overflows_shared_memory_says_what_would_fit():
+def test_a_schedule_that_overflows_shared_memory_says_what_would_fit(tmp_path):
+    table, a = tmp_path / "small.yaml", SQUARE.copy()
+    table.write_text("name: small\nextends: sm_90\nshared_memory: 101376\n")
     pinned = tile.kernel(matmul).schedule(m=128, n=128, k=64, stages=4)
-    with pytest.raises(KernelError, match=r"(?s)error\[resource\].*101376.*help: ") as caught:
-        pinned.compile("sm_86", SQUARE.copy(), SQUARE.copy())
-    assert caught.value.diagnostics[0].help
-    assert not pinned.check("sm_86").ok
+    with pytest.raises(KernelError, match=r"(?s)error\[resource\].*101376.*stages=3 would fit"):
+        pinned.compile(table, a, a)
+    assert not pinned.check(table).ok
+    assert pinned.schedule(stages=3).compile(table, a, a).asm
 
 
 def test_missing_fp8_lists_the_targets_that_have_it_but_widening_works():
@@ -276,6 +280,11 @@ def test_a_pin_that_names_nothing_is_refused():
     x = np.ones(4, np.float32)
     with pytest.raises(KernelError, match="`m` is not a choice"):
         accepted.add.schedule(m=8)(x, x)
+
+
+def test_a_kernel_is_copied_and_pickled_like_a_function():
+    for kernel in (accepted.add, accepted.add.on("sm_90").schedule(i=64)):
+        assert copy.deepcopy([kernel])[0] is pickle.loads(pickle.dumps(kernel)) is kernel
 
 
 def test_derived_kernels_combine_in_any_order():

@@ -201,7 +201,7 @@ class _Binder:
             dtypes={v.name: self._chosen(v) or v.choices[0] for v in signature.type_variables},
             absent=frozenset(self._absent),
             sizes=_constant_sizes(signature, dims),
-            aliases=find_aliases(views, written),
+            aliases=_same_to_the_kernel(find_aliases(views, written), given, placements),
             indirect=frozenset(self._indirect),
             indirect_dtypes=self._indirect,
             groups={dim.name: len(runs) for dim, runs in groups.items() if len(runs) > 1},
@@ -291,6 +291,20 @@ def _common_library(views: Mapping[str, View]) -> Library:
                 f"but is on {_place(view.library)}"
             )
     return library
+
+
+def _same_to_the_kernel(
+    aliases: dict[str, str], arrays: Sequence[ArrayParameter], placements: Mapping[str, Placement]
+) -> dict[str, str]:
+    """The proofs can compare two arrays only if equal indices mean the same element."""
+    ranks = {array.name: len(array.shape) for array in arrays}
+    for name, first in aliases.items():
+        if ranks.get(name) != ranks[first] or placements[name] != placements[first]:
+            raise ArgumentError(
+                f"`{first}` and `{name}` are the same array, and it is written, "
+                "but the kernel indexes the two in different ways"
+            )
+    return aliases
 
 
 def _constant_sizes(signature: Signature, dims: Dims) -> dict[str, int]:

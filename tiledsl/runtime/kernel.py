@@ -59,6 +59,7 @@ class _Family:
         self.specializations = Specializations(definition)
         self.variants: Memo[_Options, Kernel] = Memo(MOST_VARIANTS)
         self.members: weakref.WeakSet[Kernel] = weakref.WeakSet()
+        self.original = Kernel(self, _Options())
 
 
 class Kernel:
@@ -141,7 +142,17 @@ class Kernel:
                 call.binding, load_target(target), is_checked()
             )
             code = special.compile(self._planner.plan(special, problem_of(call, special)))
-        return Compilation(special.text, code.llvm, code.asm, code.binary)
+        asm = special.backend.assembly(code, special.target)
+        return Compilation(special.text, code.llvm, asm, code.binary)
+
+    def __deepcopy__(self, memo: object) -> Kernel:
+        return self
+
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        """Like a function, it is pickled by its name."""
+        if self is self._family.original:
+            return self.definition.fn.__qualname__
+        return Kernel._variant, (self._family.original, self._options)
 
     def __repr__(self) -> str:
         options = self._options
@@ -204,4 +215,4 @@ def kernel(
 
 
 def kernel_of(definition: Definition) -> Kernel:
-    return Kernel(_Family(definition), _Options())
+    return _Family(definition).original

@@ -24,7 +24,7 @@ def is_checked() -> bool:
 def verify_promises(signature: Signature, call: Call) -> None:
     for array in signature.arrays:
         if array.refinement in _TESTS and array.name in call.views:
-            values = contents(call.views[array.name], call.stream()).reshape(-1)
+            values = contents(call.views[array.name], call.stream())
             if broken := _TESTS[array.refinement](values):
                 raise ArgumentError(
                     f"`{array.name}` must be {array.refinement.value}, but {broken}"
@@ -38,8 +38,11 @@ def _repeat(values: NDArray[Any]) -> str | None:
 
 
 def _descent(values: NDArray[Any]) -> str | None:
-    for place in np.flatnonzero(values[1:] < values[:-1]):
-        return f"falls from {values[place]} to {values[place + 1]} at element {place + 1}"
+    """The promise is about each row, along the last axis."""
+    rows = np.atleast_1d(values)
+    for *row, place in np.argwhere(rows[..., 1:] < rows[..., :-1])[:1].tolist():
+        before, after = rows[*row, place : place + 2]
+        return f"falls from {before} to {after} at {[*row, place + 1]}"
     return None
 
 

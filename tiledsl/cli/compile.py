@@ -19,6 +19,7 @@ from tiledsl.cli.options import assignments, load_target
 from tiledsl.errors import ArgumentError, KernelError, TargetError, TileError
 from tiledsl.frontend import Binding, Definition
 from tiledsl.ir.dtypes import i64
+from tiledsl.ir.expr import Sym
 from tiledsl.ir.printer import to_text
 from tiledsl.runtime.kernel import Kernel
 from tiledsl.runtime.stages import specialize
@@ -99,7 +100,7 @@ def _stage(
     sized |= {
         scalar.name for scalar in signature.scalars if scalar.dtype is i64 and not scalar.optional
     }
-    sizes = {name: value for name, value in values.items() if name in sized and type(value) is int}
+    sizes = {name: _integer(name, value) for name, value in values.items() if name in sized}
     binding = _binding(definition, {k: v for k, v in values.items() if k not in sizes})
     if stage is Stage.TRACED:
         return to_text(frontend.translate(definition, binding, target))
@@ -113,22 +114,34 @@ def _stage(
     if stage is Stage.SCHEDULE:
         return f"{pprint.pformat(plan.choices, width=100)}\n\n{to_text(plan.kernel)}"
     code = special.compile(plan)
-    return {Stage.LLVM: code.llvm, Stage.ASM: code.asm}.get(stage, code.binary)
+    if stage is Stage.ASM:
+        return special.backend.assembly(code, target)
+    return code.llvm if stage is Stage.LLVM else code.binary
 
 
 def _binding(definition: Definition, choices: dict[str, object]) -> Binding:
     """What is not chosen takes its default, or its first dtype, or is absent."""
     signature = definition.signature
     allowed: dict[str, tuple[object, ...] | None] = {c.name: None for c in signature.constants}
-    allowed |= {p.name: (True, False) for p in (*signature.arrays, *signature.scalars) if p.optional}
+    allowed |= {
+        p.name: (True, False) for p in (*signature.arrays, *signature.scalars) if p.optional
+    }
     allowed |= {variable.name: variable.choices for variable in signature.type_variables}
     for name, value in choices.items():
         if name not in allowed:
             names = ", ".join(dict.fromkeys([*allowed, *map(str, signature.dims)])) or "nothing"
             raise ArgumentError(f"{name}={value!r} cannot be set; {definition.name} has {names}")
+        if Sym(name) in signature.dims:
+            _integer(name, value)
         if (options := allowed[name]) and value not in options:
             raise ArgumentError(f"{name} is one of {', '.join(map(str, options))}, not {value!r}")
     bindings = definition.default_bindings(**choices)
     if not bindings:
         raise ArgumentError("give each constant that has no default a value, with --set")
     return bindings[0]
+
+
+def _integer(name: str, value: object) -> int:
+    if type(value) is not int:
+        raise ArgumentError(f"{name} must be an integer, not {value!r}")
+    return value

@@ -209,7 +209,8 @@ def _rotated(
         zip((*early_places, *late_places), (*made[: len(early_places)], *sums), strict=True)
     )
     main = ops.Loop(made, replace(over, start=ONE), inits, steady, at=loop.at)
-    whole = ops.Region((*prologue, main, *epilogue), (), tuple(final[i] for i in sorted(final)))
+    parts = *_counted(prologue), main, *_counted(epilogue)
+    whole = ops.Region(parts, (), tuple(final[i] for i in sorted(final)))
 
     b = Builder(loop.at)
     b.add(ops.If(loop.results, b.holds(less(0, over.stop)), whole, ops.Region(yields=loop.inits)))

@@ -69,6 +69,7 @@ class MockCuda:
     def cuDeviceGetAttribute(self, attribute, device):
         major, minor = self._capabilities[int(device)]
         values = {"MAJOR": major, "MINOR": minor, "COUNT": self._cores}
+        values |= {"RATE": 3_201_000, "WIDTH": 6016}
         return self._ok, values[attribute.name.rpartition("_")[2]]
 
     def cuDevicePrimaryCtxRetain(self, device):

@@ -12,17 +12,19 @@ import tiledsl as tile
 from tiledsl import In, InOut, f16, f32
 from tiledsl.errors import ArgumentError, DeviceError
 from tiledsl.runtime import warm
+from tiledsl.runtime.arguments import bind
 from tiledsl.runtime.arrays import contents, view_of
 from tiledsl.runtime.arrays.cuda_arrays import Driver
 from tiledsl.runtime.cuda import driver
 from tiledsl.runtime.kernel import kernel_of
+from tiledsl.runtime.processors import choose_processor
 
 M, N = tile.dims("M N")
 
 
 @pytest.fixture
 def add(cuda):
-    warm.native()
+    warm.load_native()
     return kernel_of(accepted.add.definition)
 
 
@@ -60,6 +62,14 @@ def test_arrays_are_not_fetched_from_a_gpu(add, place):
         add.on(*place)(x := on_gpu(0, 4), x)
 
 
+def test_the_target_has_the_devices_own_cores_and_bandwidth(cuda, add):
+    cuda._cores = 114
+    call = bind(add.definition.signature, {"x": (x := on_gpu(0, 4)), "y": x})
+    target = choose_processor(call, None, simulate=False).target
+    assert (target.name, target.cores) == ("sm_90", 114)
+    assert target.bandwidth == pytest.approx(4.8e12, rel=0.01)
+
+
 def test_code_for_a_later_chip_is_refused(cuda, add):
     cuda._capabilities = ((8, 0),)
     with pytest.raises(DeviceError, match="GPU 0 is an sm_80, so it cannot run code for sm_90"):
@@ -75,7 +85,7 @@ def test_work_goes_on_the_first_arrays_stream_and_other_streams_are_kept_in_orde
 
 
 def test_a_replay_launches_just_what_a_first_call_does(cuda):
-    warm.native()
+    warm.load_native()
     first, replayed = (kernel_of(accepted.linear.definition) for _ in range(2))
     warm_up, arrays = ([on_gpu(1, 256, 256, dtype=f16) for _ in range(3)] for _ in range(2))
     replayed(*warm_up)

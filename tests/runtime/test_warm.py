@@ -21,7 +21,7 @@ from tiledsl.runtime.kernel import kernel_of
 @pytest.fixture
 def binds(monkeypatch):
     """Has an entry for each call that was not replayed."""
-    warm.native()
+    warm.load_native()
     calls, bind = [], kernel_module.bind
     monkeypatch.setattr(kernel_module, "bind", lambda *a: (calls.append(None), bind(*a))[1])
     return calls

@@ -21,10 +21,9 @@ from tiledsl.runtime.calls import Planner, Specializations, interpret, problem_o
 from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.processors import Gpu, choose_processor, host_target
 from tiledsl.runtime.promises import is_checked
-from tiledsl.runtime.replay import MISS
 from tiledsl.runtime.scalars import describe
 from tiledsl.runtime.staging import Staged
-from tiledsl.runtime.warm import Replays
+from tiledsl.runtime.warm import MISS, Replays
 
 Function = Callable[..., object]
 TargetName = str | os.PathLike[str] | Target

@@ -116,4 +116,5 @@ def _gpu(device: driver.Device, target: Target | None) -> Gpu:
         raise DeviceError(
             f"GPU {device.ordinal} is an sm_{own}, so it cannot run code for {target}"
         )
-    return Gpu(replace(target, cores=device.cores), device.ordinal)
+    fitted = replace(target, cores=device.cores, bandwidth=device.bandwidth or target.bandwidth)
+    return Gpu(fitted, device.ordinal)

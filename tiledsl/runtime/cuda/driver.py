@@ -57,6 +57,19 @@ class Device:
     cores: int
 
     @functools.cached_property
+    def bandwidth(self) -> float:
+        """Of its memory, in bytes a second. Data moves on both edges of the clock."""
+        names, handle = bindings().CUdevice_attribute, call("cuDeviceGet", self.ordinal)
+        kilohertz, bits = (
+            call("cuDeviceGetAttribute", attribute, handle)
+            for attribute in (
+                names.CU_DEVICE_ATTRIBUTE_MEMORY_CLOCK_RATE,
+                names.CU_DEVICE_ATTRIBUTE_GLOBAL_MEMORY_BUS_WIDTH,
+            )
+        )
+        return float(2 * 1000 * kilohertz * bits / 8)
+
+    @functools.cached_property
     def primary_context(self) -> Any:
         # It is never released, since loaded kernels and the caller's arrays may outlive any call.
         return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", self.ordinal))

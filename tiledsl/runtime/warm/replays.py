@@ -1,8 +1,4 @@
-"""Repeats a call that has been made before, in under a microsecond.
-
-The arguments are described by a key. An equal key has passed every test once already, so all that
-is left is to put the new addresses and scalars into the recorded launches.
-"""
+"""The replays of one kernel, and which calls can have one."""
 
 from __future__ import annotations
 
@@ -17,13 +13,13 @@ from tiledsl.frontend.signature import Signature
 from tiledsl.runtime.arrays.cuda_arrays import Driver
 from tiledsl.runtime.calls import Prepared
 from tiledsl.runtime.host import Launch
-from tiledsl.runtime.keys import Arguments, Keywords, describe_in_python, is_number
 from tiledsl.runtime.memo import Memo
-from tiledsl.runtime.native import Native
-from tiledsl.runtime.native.launch import MOST_WORDS
 from tiledsl.runtime.processors import Gpu, Host
-from tiledsl.runtime.replay import MISS, Recorder, Replay
-from tiledsl.runtime.varying import Varying
+from tiledsl.runtime.warm.keys import Arguments, Keywords, describe_in_python, is_number
+from tiledsl.runtime.warm.native import Native
+from tiledsl.runtime.warm.native.launch import MOST_WORDS
+from tiledsl.runtime.warm.recorder import MISS, Recorder, Replay
+from tiledsl.runtime.warm.varying import Varying
 
 MOST_KEYS = 2048
 MOST_VALUES = 256
@@ -33,7 +29,7 @@ _chances = itertools.count()
 _native: Memo[None, Native] = Memo(None)
 
 
-def native() -> Native:
+def load_native() -> Native:
     return _native.get(None, Native)
 
 
@@ -61,16 +57,16 @@ class Replays:
             return
         names = [*list(signature.python.parameters)[: len(args)], *kwargs]
         given = dict(zip(names, (*args, *kwargs.values()), strict=True))
-        native().learn_torch()
-        described: tuple[Hashable, bytearray] | None = native().describe(args, kwargs)
+        load_native().learn_torch()
+        described: tuple[Hashable, bytearray] | None = load_native().describe(args, kwargs)
         memo, referents = self._by_native_key, _referents(prepared, given)
         if described and _is_complete(described, prepared, given):
-            self.describe = native().describe
+            self.describe = load_native().describe
         else:
             memo, described = self._by_python_key, describe_in_python(args, kwargs)
         if described:
             varying = Varying(signature, prepared, given)
-            replay = Recorder(prepared, native(), names, len(args), varying).replay(referents)
+            replay = Recorder(prepared, load_native(), names, len(args), varying).replay(referents)
             fixed = [is_number(given[name]) and name not in varying.names for name in names]
             _add(memo, *described, replay, fixed)
 

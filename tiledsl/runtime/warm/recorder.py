@@ -23,11 +23,11 @@ from tiledsl.ir.dtypes import DType
 from tiledsl.runtime.calls import Prepared
 from tiledsl.runtime.cuda import driver
 from tiledsl.runtime.host import Allocation, Launch
-from tiledsl.runtime.native import Native
-from tiledsl.runtime.native.enqueue import context_for
-from tiledsl.runtime.native.launch import record
 from tiledsl.runtime.processors import Gpu
-from tiledsl.runtime.varying import Varying
+from tiledsl.runtime.warm.native import Native
+from tiledsl.runtime.warm.native.enqueue import context_for
+from tiledsl.runtime.warm.native.launch import record
+from tiledsl.runtime.warm.varying import Varying
 
 Replay = Callable[[bytearray, tuple[object, ...], Mapping[str, object]], Any]
 """Takes a word for each argument, and the arguments themselves. It gives what the call returns."""

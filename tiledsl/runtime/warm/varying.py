@@ -13,8 +13,8 @@ from tiledsl.frontend.signature import Signature
 from tiledsl.ir.dtypes import DType, f64, i64
 from tiledsl.runtime.arguments import verify_where
 from tiledsl.runtime.calls import Prepared, problem_of, scalar_words
-from tiledsl.runtime.keys import is_number
 from tiledsl.runtime.scalars import read_number
+from tiledsl.runtime.warm.keys import is_number
 
 MOST_REFRESHES = 1024
 

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from tiledsl.codegen.llvm.module import Module
 from tiledsl.codegen.llvm.types import I32, I64, PTR, Array
-from tiledsl.runtime.native.cfunction import NULL, Builtin
+from tiledsl.runtime.warm.native.cfunction import NULL, Builtin
 
 MOST_WORDS = 512
 """As many as fit among the parameters of a CUDA kernel."""

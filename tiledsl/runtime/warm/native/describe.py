@@ -18,8 +18,8 @@ from tiledsl.codegen.llvm.module import Module
 from tiledsl.codegen.llvm.types import DOUBLE, I1, I8, I32, I64, PTR, VOID, Array, Value, constant
 from tiledsl.runtime.arrays.dlpack import Tensor
 from tiledsl.runtime.arrays.ndarrays import WRITE_FLAGS, Descriptor, Ndarray
-from tiledsl.runtime.native.cfunction import NULL, Builtin, long
 from tiledsl.runtime.scalars import POSITIVE_RANGE
+from tiledsl.runtime.warm.native.cfunction import NULL, Builtin, long
 
 MOST_ARGUMENTS = 32
 """With more, the key is empty."""

@@ -13,10 +13,10 @@ from tiledsl import cache
 from tiledsl.codegen.llvm import worker
 from tiledsl.codegen.llvm.module import Module
 from tiledsl.runtime.arrays.dlpack import capsule_contents
-from tiledsl.runtime.native.describe import Describe, Known
-from tiledsl.runtime.native.enqueue import Enqueue
-from tiledsl.runtime.native.launch import Launch
 from tiledsl.runtime.promises import VARIABLE
+from tiledsl.runtime.warm.native.describe import Describe, Known
+from tiledsl.runtime.warm.native.enqueue import Enqueue
+from tiledsl.runtime.warm.native.launch import Launch
 
 _METH_FASTCALL = 0x80
 _NO_KEY = b""

@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING
 from tiledsl.codegen.llvm.module import Module
 from tiledsl.codegen.llvm.types import I8, I32, I64, PTR, VOID, Array, Value, constant
 from tiledsl.runtime.cuda import driver, tensor_maps
-from tiledsl.runtime.native.cfunction import NULL, CFunction, long
-from tiledsl.runtime.native.launch import MOST_WORDS
+from tiledsl.runtime.warm.native.cfunction import NULL, CFunction, long
+from tiledsl.runtime.warm.native.launch import MOST_WORDS
 
 if TYPE_CHECKING:
     from tiledsl.runtime.cuda.executor import Launcher

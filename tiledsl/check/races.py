@@ -13,7 +13,7 @@ from tiledsl.errors import Diagnostic, Position
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, at_most, equal, less
 from tiledsl.ir.dtypes import Kind
-from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.expr import Sym
 from tiledsl.ir.primitives import INTEGERS
 from tiledsl.ir.types import Array, Refinement
 
@@ -72,7 +72,7 @@ class _Search:
             return found is None
         return not self.judge.vocabulary.unknowns(write.index) or bool(write.array.alias_of)
 
-    def _twins(self, sites: Sequence[Site], depth: int) -> dict[Sym, Expr]:
+    def _twins(self, sites: Sequence[Site], depth: int) -> dict[Sym, Sym]:
         return {v: self.judge.vocabulary.twin(v) for site in sites for v in site.variables(depth)}
 
     def _collision(self, a: Footprint, b: Footprint, depth: int, stop: int) -> list[Condition]:
@@ -90,9 +90,12 @@ class _Search:
             meet.append(either(*(self._apart(x, self._twin(x, twins)) for x in levels)))
         return [*meet, *a.facts, *substitute(b.facts, twins)]
 
-    def _twin(self, level: Level, twins: dict[Sym, Expr]) -> Level:
+    def _twin(self, level: Level, twins: dict[Sym, Sym]) -> Level:
         substitute = self.judge.vocabulary.substitute
-        counter, value = substitute((level.counter, level.value), twins)
+        counter, (value,) = (
+            twins.get(level.counter, level.counter),
+            substitute([level.value], twins),
+        )
         length = level.length and substitute([level.length], twins)[0]
         return replace(level, counter=counter, value=value, length=length)
 

@@ -60,7 +60,8 @@ def compile_kernel(
         raise typer.BadParameter("a binary needs --output", param_hint="--stage")
     chip, values = load_target(target), assignments(choices or (), "--set")
     try:
-        kernel = _kernel(source, name).schedule(**assignments(pins or (), "--schedule"))
+        pinned = {k: _integer(k, v) for k, v in assignments(pins or (), "--schedule").items()}
+        kernel = _kernel(source, name).schedule(**pinned)
         made = _stage(kernel.definition, chip, stage, values, kernel._pins)
     except (ArgumentError, TargetError) as error:
         raise typer.BadParameter(str(error)) from None
@@ -123,9 +124,8 @@ def _binding(definition: Definition, choices: dict[str, object]) -> Binding:
     """What is not chosen takes its default, or its first dtype, or is absent."""
     signature = definition.signature
     allowed: dict[str, tuple[object, ...] | None] = {c.name: None for c in signature.constants}
-    allowed |= {
-        p.name: (True, False) for p in (*signature.arrays, *signature.scalars) if p.optional
-    }
+    allowed |= {array.name: (True, False) for array in signature.arrays if array.optional}
+    allowed |= {scalar.name: (True, False) for scalar in signature.scalars if scalar.optional}
     allowed |= {variable.name: variable.choices for variable in signature.type_variables}
     for name, value in choices.items():
         if name not in allowed:

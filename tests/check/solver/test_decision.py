@@ -15,8 +15,8 @@ def expression(rng, depth):
         return rng.choice([X, Y, Z, as_expr(rng.randint(-4, 4))])
     a, b = expression(rng, depth - 1), expression(rng, rng.randrange(depth))
     k = rng.randint(-3, 5)
-    return rng.choice([a + b, a - b, a * k + b, a * b, a // b, a % b, a // k, a % k]
-                      + [minimum(a, b), maximum(a, b)])  # fmt: skip
+    linear = a + b, a - b, a * k + b, a // k, a % k, minimum(a, b), maximum(a, b)
+    return rng.choice([*linear, a * b, a // b, a % b])
 
 
 def condition(rng):

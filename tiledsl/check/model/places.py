@@ -96,7 +96,14 @@ class Site:
         """All that the obligations see of it. Its loops are told by their counters."""
         access, array = self.op.access, self.array
         return (
-            (type(self.op), self.op.at, array.name, array.memory, array.role, array.refinement),
+            (
+                type(self.op).__name__,
+                self.op.at,
+                array.name,
+                array.memory,
+                array.role,
+                array.refinement,
+            ),
             (access.guarded, access.may_leave, access.unchecked),
             (self.place.facts, self.place.counters, self.index, self.extents),
         )

@@ -100,7 +100,7 @@ def _eliminate_equations(
 def _eliminate_inequalities(rows: list[_Row]) -> list[tuple[Monomial, list[_Row]]]:
     """Each variable, with the rows that bounded it when it was eliminated."""
     tightest: dict[frozenset[tuple[Monomial, int]], _Row] = {}
-    steps = []
+    steps: list[tuple[Monomial, list[_Row]]] = []
     while True:
         for row in rows:
             if not row.terms:

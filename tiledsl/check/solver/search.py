@@ -71,6 +71,6 @@ class Search:
             return lemma
         for monomial, value in point.items():
             if value.denominator != 1:
-                variable, below = {monomial: 1}, {(): math.floor(value)}
-                return either(at_least(below, variable), at_least(variable, below, 1))
+                variable, below = {monomial: 1}, math.floor(value)
+                return either(at_least({}, variable, -below), at_least(variable, {}, below + 1))
         return None

@@ -85,6 +85,7 @@ def test_a_wrong_array_is_named_and_left_alone(y, message):
     [
         (lambda: copy(), "`x` is missing"),
         (lambda: copy(None), "`x` must be an array, but is None"),
+        (lambda: copy(np.ndarray), "`x` must be an array, but is the type"),
         (lambda: copy(1, 2, 3), "it takes up to 2 positional arguments (x, y), but got 3"),
         (lambda: copy(ones(1, 1), x=ones(1, 1)), "`x` is given twice"),
         (lambda: copy(ones(1, 1), out=ones(1, 1)), "it has no parameter `out`, only x, y"),

@@ -28,6 +28,8 @@ def view_of(name: str, argument: object) -> View | None:
         return view_tensor(name, argument)
     if is_a(argument, "cupy", "ndarray"):
         return view_cupy(argument)
+    if isinstance(argument, type):
+        return None
     has_dlpack = hasattr(argument, "__dlpack__")
     if has_dlpack and hasattr(argument, "__array_namespace__"):
         return view_dlpack(name, argument)

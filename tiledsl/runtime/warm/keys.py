@@ -41,7 +41,7 @@ def describe_in_python(args: Arguments, kwargs: Keywords) -> tuple[Hashable, byt
         for (a, a_low, a_high), (b, b_low, b_high) in itertools.combinations(views, 2):
             parts.append(a - b if a_low < b_high and b_low < a_high else None)
         hash(key := tuple(parts))
-    except (ArgumentError, TypeError):
+    except (ArgumentError, TypeError, ValueError):
         return None
     return key, values
 

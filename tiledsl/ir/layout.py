@@ -81,8 +81,11 @@ class Layout:
 
     def offsets(self, axis: int, size: int) -> list[int]:
         """What each register adds to a thread's position. A sum may lie past `size`."""
-        digits = self.along(axis)
-        return [p for p in range(size) if not any(p // d.stride % d.size for d in digits)]
+        offsets, period = [0], 1
+        for digit in sorted(self.along(axis), key=lambda digit: digit.stride):
+            offsets = [gap + p for gap in range(0, digit.stride, period) for p in offsets]
+            period = digit.stride * digit.size
+        return [gap + p for gap in range(0, size, period) for p in offsets if gap + p < size]
 
     def registers(self, shape: Sequence[int]) -> list[Point]:
         return list(itertools.product(*(self.offsets(*item) for item in enumerate(shape))))

@@ -67,10 +67,11 @@ def sample(
     A `top_k` of 0 passes all. A draw that fails rules out every token that is no likelier.
     """
     for i in tile.grid(X):
-        token, logit = draw(logits, i, -tile.inf, seed, temperature)
-        while top_k > 0 or top_p < 1:
-            count, mass = standing(logits, i, logit, temperature)
-            if not (0 < top_k <= count or (count > 0 and mass >= top_p)):
-                break
+        token, logit, fails = 0, -tile.inf, True
+        while fails:
             token, logit = draw(logits, i, logit, seed, temperature)
+            fails = False
+            if top_k > 0 or top_p < 1:
+                count, mass = standing(logits, i, logit, temperature)
+                fails = 0 < top_k <= count or (top_p < 1 and count > 0 and mass >= top_p)
         tokens[i] = token

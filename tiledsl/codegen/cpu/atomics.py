@@ -19,13 +19,13 @@ _ON_BOOLS = {AtomicKind.ADD: "or", AtomicKind.MAX: "or", AtomicKind.MIN: "and"}
 
 def atomic(tiles: Tiles, op: ops.Atomic, result: Memory | None) -> ll.Value:
     """Writes the old values to `result`. For a scalar, it gives the old value."""
-    f, array = tiles.f, tiles.arrays[op.access.array.name]
+    f, array = tiles.f, op.access.array
     for strip, point in tiles.nests.sweep(op.access.shape, None):
-        index, part = tiles.locate(op.access, point, strip)
-        address = tiles.accesses.address(array, array.offset(index))
+        place = tiles.locate(op.access, point, strip)
+        address = tiles.arrays.address(op.access, place.index)
         given = [tiles.element(v, point, strip) for v in (op.value, op.expected) if v]
         (old,) = f.choose(
-            part or ll.constant(ll.I1, True),
+            tiles.arrays.taking_part(place) or ll.constant(ll.I1, True),
             lambda: [_update(tiles, op.kind, array.dtype, address, *given)],  # noqa: B023
             lambda: [ll.zero(ll.held_as(array.dtype))],
         )

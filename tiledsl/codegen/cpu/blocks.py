@@ -12,6 +12,7 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.dots import engine_for
+from tiledsl.codegen.cpu.fusion import spread
 from tiledsl.codegen.cpu.survey import Survey, shapes
 from tiledsl.codegen.cpu.thin import FEW_ROWS
 from tiledsl.ir import ops
@@ -20,6 +21,8 @@ from tiledsl.ir.traversal import walk
 from tiledsl.ir.types import Shape
 
 LONGEST_BLOCK = 1 << 16
+_LINE, _SHORTEST_STREAM = 16, 64
+"""In elements."""
 _START_UP = 24
 """What starting along an axis costs, as a number of its elements: packing, or a new stream."""
 _STRAGGLING = 0.1
@@ -58,7 +61,7 @@ class Sizer:
             self._fit_panels(dot)
         self._limit_diagonals()
         for shape, budget in self._budgets(bool(dots), packed).items():
-            self._shrink(shape, budget // 4)
+            self._shrink(shape, budget // 4, apart=bool(dots))
         self._spread(threads, self._blocks(e for dot in packed for e in dot.result.shape))
         return {block: self._even(block, self._count(block)) for block in self._sizes}
 
@@ -92,14 +95,17 @@ class Sizer:
                 self._sizes[block] = max(most // step, 1) * step
 
     def _find_streams(self, unit_axes: Mapping[str, int]) -> None:
-        """Finds the blocks that run along adjacent elements of an array."""
-        for op in self._ops:
-            if isinstance(op, ops.Load | ops.Store) and op.access.array.name in unit_axes:
-                subscript = op.access.index[unit_axes[op.access.array.name]]
-                for axis in subscript.axes if isinstance(subscript, Expr) else ():
-                    blocks = self._blocks([op.access.shape[axis]])
-                    self._streamed.setdefault(op.access.shape, set()).update(blocks)
-                    self._limit(op.access.shape[axis], LONGEST_BLOCK, self._chip.lanes)
+        """Finds the blocks that run along adjacent elements, in the accesses of the most axes."""
+        accesses = [op.access for op in self._ops if isinstance(op, ops.Load | ops.Store)]
+        most = max((spread(access.shape) for access in accesses), default=0)
+        for access in accesses:
+            if spread(access.shape) == most and access.array.name in unit_axes:
+                subscript = access.index[unit_axes[access.array.name]]
+                axes = subscript.axes if isinstance(subscript, Expr) else ()
+                extents = [access.shape[axis] for axis in axes]
+                self._streamed.setdefault(access.shape, set()).update(self._blocks(extents))
+                for extent in extents:
+                    self._limit(extent, LONGEST_BLOCK, _LINE)
 
     def _fit_panels(self, dot: ops.Dot) -> None:
         *_, height, width = dot.result.shape
@@ -131,15 +137,22 @@ class Sizer:
                 found[dot.result.shape] = 3 * chip.first_cache
         return found
 
-    def _shrink(self, shape: Shape, most: int) -> None:
-        streamed = self._streamed.get(shape, set().union(*self._streamed.values()))
+    def _shrink(self, shape: Shape, most: int, apart: bool) -> None:
+        """Streams are cut last. If `apart`, only those of this shape's own accesses count."""
+        streamed = set().union(*self._streamed.values())
+        streamed = self._streamed.get(shape, streamed) if apart else streamed
+
+        def smaller(block: Sym) -> int:
+            step = self._steps[block]
+            least = -(-_SHORTEST_STREAM // step) if block in streamed else 1
+            return max(self._sizes[block] // step * 3 // 4, least) * step
+
         while math.prod(map(self._size, shape)) > most:
-            blocks = [b for b in self._blocks(shape) if self._sizes[b] > self._steps[b]]
+            blocks = [block for block in self._blocks(shape) if smaller(block) < self._sizes[block]]
             if not blocks:
                 return
-            block = max(blocks, key=lambda b: (b not in streamed, self._sizes[b]))
-            steps = self._sizes[block] // self._steps[block]
-            self._sizes[block] = max(steps * 3 // 4, 1) * self._steps[block]
+            block = max(blocks, key=lambda block: (block not in streamed, self._sizes[block]))
+            self._sizes[block] = smaller(block)
 
     def _spread(self, threads: int, multiplied: Sequence[Sym]) -> None:
         """Cuts the two longest axes of the grid so that the last thread ends soonest."""

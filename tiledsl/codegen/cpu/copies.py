@@ -38,19 +38,16 @@ def clear(tiles: Tiles, buffer: Memory, shape: Shape) -> None:
 
 
 def store(tiles: Tiles, op: ops.Store) -> None:
-    access, array = op.access, tiles.arrays[op.access.array.name]
+    access = op.access
 
     def write(point: Point, strip: Strip, elements: ll.Value) -> None:
-        index, part = tiles.locate(access, point, strip)
-        mask = tiles.accesses.both(part, strip.mask)
-        tiles.look_ahead(access, index, strip)
-        tiles.accesses.write(array, index, elements, strip.lanes, mask)
+        tiles.arrays.store(tiles.locate(access, point, strip), elements)
 
     def read(point: Point, strip: Strip) -> ll.Value:
         return tiles.element(op.value, point, strip)
 
     whole = op.value.shape == access.shape
-    axes = tiles.best_axis(op.value) if whole else None, tiles.store_axis(access)
+    axes = tiles.best_axis(op.value) if whole else None, tiles.arrays.adjacent_axis(access)
     copy(tiles, access.shape, read, write, axes, tiles.registers(operands(op), op))
 
 

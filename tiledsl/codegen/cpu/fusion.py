@@ -240,10 +240,11 @@ def _reads(subject: ops.Op | ops.Region) -> Iterator[tuple[Value, Axes | None, b
         elif isinstance(subject, ops.Dot) and place < 2:
             axes = None
         if value.shape:
-            yield value, axes, _spread(value.shape) < _spread(shape)
+            yield value, axes, spread(value.shape) < spread(shape)
 
 
-def _spread(shape: Shape) -> int:
+def spread(shape: Shape) -> int:
+    """How many axes may have more than one element."""
     return sum(extent != ONE for extent in shape)
 
 

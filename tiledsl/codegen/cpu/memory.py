@@ -6,12 +6,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tiledsl.codegen.cpu.chip import Chip
+from tiledsl.codegen.cpu.divisions import by_alignment
 from tiledsl.codegen.cpu.nests import Point
 from tiledsl.codegen.cpu.symbols import LANE, Symbols, alike, is_vector
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
 from tiledsl.ir.dtypes import DType, bool_
-from tiledsl.ir.expr import ONE, ZERO, Apply, Expr, Operator, as_expr, maximum, minimum
+from tiledsl.ir.expr import ONE, ZERO, Expr, maximum, minimum
 
 MAX_WINDOW = 256
 """The most elements that one read takes. The workspace has room for that many at either end."""
@@ -73,7 +74,7 @@ class Accesses:
     def read_anywhere(self, buffer: Memory, point: Point, lanes: int) -> ll.Value:
         """Reads a buffer at a point that may lie outside it, where it gives some value."""
         assert buffer.size
-        offset = buffer.offset(tuple(_by_lane(position, lanes) for position in point))
+        offset = buffer.offset(tuple(by_alignment(position, lanes) for position in point))
         start, picks = self._pattern(offset, lanes)
         if picks and any(picks):
             start = minimum(maximum(start, -max(picks)), buffer.size)
@@ -173,38 +174,3 @@ def prefetch(f: Function, address: ll.Value, level: int = 1) -> None:
     """Asks for a line to be brought into a level of the cache. The address need not be valid."""
     hints = (ll.constant(ll.I32, hint) for hint in (0, 4 - level, 1))
     f.intrinsic("prefetch", ll.VOID, address, *hints, overloads=[ll.PTR])
-
-
-def _by_lane(expr: Expr, lanes: int) -> Expr:
-    """Moves `LANE` out of divisions, so that a reshape or an unpacking needs no gather.
-
-    With 8 lanes, `(8 * i + LANE) // 2` is `4 * i + LANE // 2`, and `(8 * i + LANE) % 32` is
-    `8 * i % 32 + LANE`.
-    """
-    total = ZERO
-    for atoms, factor in expr.terms:
-        term = as_expr(factor)
-        for atom in atoms:
-            term *= _divided(atom, lanes) if isinstance(atom, Apply) else atom
-        total += term
-    return total
-
-
-def _divided(atom: Apply, lanes: int) -> Expr:
-    divisor = atom.right.constant or 0
-    if atom.operator in (Operator.MIN, Operator.MAX) or divisor < 1 or LANE not in atom.symbols:
-        return atom
-    left = _by_lane(atom.left, lanes)
-    start = left.substitute({LANE: 0})
-    spread, is_quotient = left - start, atom.operator is Operator.FLOORDIV
-    if spread.symbols - {LANE}:
-        return atom
-
-    def aligned(multiple: int) -> bool:
-        return all(factor % multiple == 0 for _, factor in start.terms)
-
-    if aligned(divisor):
-        return start // divisor + spread // divisor if is_quotient else spread % divisor
-    if spread == LANE and aligned(lanes) and divisor % lanes == 0:
-        return start // divisor if is_quotient else start % divisor + LANE
-    return atom

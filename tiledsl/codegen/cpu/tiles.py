@@ -7,23 +7,22 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from tiledsl.codegen.cpu.arithmetic import Arithmetic
-from tiledsl.codegen.cpu.chip import CACHE_LINE, Chip
+from tiledsl.codegen.cpu.arrays import Arrays, Place
+from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.costs import element_cost
 from tiledsl.codegen.cpu.fusion import Elementwise
-from tiledsl.codegen.cpu.memory import Accesses, Memory, prefetch
+from tiledsl.codegen.cpu.memory import Accesses, Memory
 from tiledsl.codegen.cpu.nests import Nests, Point, Strip
-from tiledsl.codegen.cpu.symbols import LANE, Symbols, alike
-from tiledsl.codegen.cpu.workspace import Workspace, capacity, last_axis
+from tiledsl.codegen.cpu.symbols import Symbols
+from tiledsl.codegen.cpu.workspace import Workspace, last_axis
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops
-from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, cdiv, coords, minimum
+from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, coords
 from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import operands
-from tiledsl.ir.types import Shape, Value
+from tiledsl.ir.types import Value
 
 MOST_REGISTERS = 4
-_AHEAD = 16 << 10
-"""How many bytes of a tile ahead to prefetch."""
 
 
 class Tiles:
@@ -41,7 +40,6 @@ class Tiles:
         self.buffers: dict[Value, Memory] = {}
         self.inlined = dict(inlined)
         self.constants: dict[Value, ops.Number] = {}
-        self.arrays = arrays
 
         self.f = symbols.f
         self.chip = chip
@@ -49,6 +47,7 @@ class Tiles:
         self.workspace = workspace
         self.nests = Nests(symbols, chip.lanes)
         self.accesses = Accesses(symbols, chip)
+        self.arrays = Arrays(arrays, self.accesses, workspace, symbols)
         self.arithmetic = Arithmetic(self.f, chip, self.scalars)
 
     def element(self, value: Value, point: Point, strip: Strip) -> ll.Value:
@@ -90,53 +89,15 @@ class Tiles:
                     return self.element(source, inner, strip)
                 return self.accesses.read_anywhere(self.buffers[source], inner, strip.lanes)
             case ops.Load(_, access, fill):
-                index, part = self.locate(access, point, strip)
-                mask = self.accesses.both(part, strip.mask)
-                self.look_ahead(access, index, strip)
-                loaded = self.accesses.read(
-                    self.arrays[access.array.name], index, strip.lanes, mask
-                )
-                if part is None:
-                    return loaded
-                return self.f.select(*alike(self.f, part, loaded, self.element(fill, point, strip)))
+                place = self.locate(access, point, strip)
+                return self.arrays.load(place, self.element(fill, point, strip))
 
-    def locate(
-        self, access: ops.Access, point: Point, strip: Strip
-    ) -> tuple[Point, ll.Value | None]:
-        """The index into the array, and which lanes take part, unless all do."""
-        f, emit = self.f, self.symbols.emit
-        index = self._subscripts(access.index, point, strip)
-        part = self.element(access.mask, point, strip) if access.mask else None
+    def locate(self, access: ops.Access, point: Point, strip: Strip) -> Place:
+        chosen = self.element(access.mask, point, strip) if access.mask else None
         for condition in access.when:
             holds = self.symbols.holds(condition.substitute(_at(point)), strip.lanes)
-            part = self.accesses.both(part, holds)
-        for axis in access.guarded:
-            sides = alike(f, emit(index[axis], strip.lanes), emit(access.array.shape[axis]))
-            part = self.accesses.both(part, f.compare("ult", *sides))
-        return index, part
-
-    def look_ahead(self, access: ops.Access, index: Point, strip: Strip) -> None:
-        """Prefetches the same columns of a later row, which is in the next tile if this is small.
-
-        The hardware finds a stream only after a few misses, and loses it at each page and between
-        passes over a tile.
-        """
-        if not strip.prefetches:
-            return
-        array, shape = self.arrays[access.array.name], access.shape
-        strides = _strides(array, access.index, shape)
-        others = [(axis, s) for axis, s in enumerate(strides) if s and s not in (ZERO, ONE)]
-        line = array.offset(index).split(LANE)
-        if not (others and ONE in strides and None not in strides and line and line[0] == ONE):
-            return
-        (axis, stride), fixed = others[-1], self.workspace.fixed
-        height, width = capacity(shape[axis]), capacity(shape[strides.index(ONE)])
-        rows = minimum(height, cdiv(_AHEAD // array.dtype.itemsize, width))
-        # A tile of one row is followed by the rest of that row.
-        tall = minimum(height - 1, 1)
-        ahead = line[1] + fixed(tall * rows) * stride + fixed((1 - tall) * width)
-        for lane in range(0, strip.lanes, CACHE_LINE // array.dtype.itemsize):
-            prefetch(self.f, self.accesses.address(array, ahead + lane), level=2)
+            chosen = self.accesses.both(chosen, holds)
+        return Place(access, self._subscripts(access.index, point, strip), strip, chosen)
 
     def read(self, memory: Memory, point: Point, strip: Strip) -> ll.Value:
         mask = strip.mask if any(map(self.symbols.varies, point)) else None
@@ -156,14 +117,8 @@ class Tiles:
             case ops.View(_, source) as view if (axes := permutation(view)) is not None:
                 inner = self.stored(source)
                 return inner and inner.permuted(axes, value.rank)
-            case ops.Load(_, access) if not (access.guarded or access.when or access.mask):
-                array = self.arrays[access.array.name]
-                strides = _strides(array, access.index, value.shape)
-                index = tuple(s for s in access.index if isinstance(s, Expr))
-                if len(index) == len(access.index) and None not in strides:
-                    first = array.offset(index).substitute(_at((ZERO,) * value.rank))
-                    base = self.accesses.address(array, first)
-                    return Memory(base, array.dtype, tuple(filter(None, strides)))
+            case ops.Load(_, access):
+                return self.arrays.as_memory(access)
         return None
 
     def best_axis(self, *values: Value) -> int | None:
@@ -174,10 +129,6 @@ class Tiles:
     def vector_axis(self, *values: Value) -> int | None:
         axis = self.best_axis(*values)
         return last_axis(values[0].shape) if axis is None else axis
-
-    def store_axis(self, access: ops.Access) -> int | None:
-        strides = _strides(self.arrays[access.array.name], access.index, access.shape)
-        return strides.index(ONE) if ONE in strides else None
 
     def sources(self, *values: Value) -> Iterator[Value]:
         """The values themselves, and all that computing them on the spot reads."""
@@ -214,7 +165,7 @@ class Tiles:
                 case None if value.shape:
                     axes = [self.buffers[value].axis]
                 case ops.Load(_, access):
-                    axes = [self.store_axis(access)]
+                    axes = [self.arrays.adjacent_axis(access)]
                 case ops.View(_, source, index):
                     inner = (index[axis] for axis in self._adjacent(source, known))
                     axes = [max(s.axes, default=None) for s in inner if isinstance(s, Expr)]
@@ -228,18 +179,3 @@ class Tiles:
 
 def _at(point: Point) -> dict[Coord, Expr]:
     return dict(zip(coords(len(point)), point, strict=True))
-
-
-def _strides(array: Memory, index: Sequence[ops.Subscript], shape: Shape) -> list[Expr | None]:
-    """How far a step along each axis of `shape` moves in the array, where that is even."""
-    gathered = [s.shape for s in index if isinstance(s, Value) and s.shape]
-    offset = array.offset(tuple(s if isinstance(s, Expr) else ZERO for s in index))
-
-    def stride(axis: int) -> Expr | None:
-        if shape[axis] == ONE:
-            return ZERO
-        line = offset.split(Coord(axis))
-        uneven = not line or line[0].axes or any(other[axis] != ONE for other in gathered)
-        return None if uneven or not line else line[0]
-
-    return [stride(axis) for axis in range(len(shape))]

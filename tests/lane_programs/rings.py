@@ -1,47 +1,11 @@
-"""Rings that are filled by a whole cluster, or by `cp.async`. Each can be given one `fault`."""
+"""Rings that are filled by `cp.async`. Each can be given one `fault`."""
 
 import numpy as np
 
 from lane_programs import products
 from lane_programs.writing import Code, operand, operands, shared
-from tiledsl.codegen.gpu import lanes
-from tiledsl.codegen.gpu.launch import TensorMap
 from tiledsl.codegen.nvidia import instructions as ptx
 from tiledsl.ir.dtypes import bf16, f32, i32
-
-
-def multicast(fault=None):
-    """Each block of a pair fetches half of every row for both, and both add up the rows."""
-    x = np.arange(5 * 128, dtype=np.int32).reshape(5, 128)
-    code = Code({"x": x, "out": np.zeros((4, 128), np.int32)}, threads=160, blocks=4, cluster=2)
-    code.tensor_maps = (TensorMap("x", (1, 0), (64, 1), 0),)
-    code.expected = {"out": np.tile(x.sum(axis=0), (4, 1))}
-    t, block = code.thread, code.special(lanes.Special.BLOCK)
-    rank, full, empty, alone = block % 2, 1024, 1040, fault == "only its own consumers"
-    with code.when(t < 2):
-        code.add(ptx.MbarrierInit(shared(t * 8, full), 1))
-        code.add(ptx.MbarrierInit(shared(t * 8, empty), 4 if alone else 8))
-    if fault == "setup not published":
-        code.barrier()
-    else:
-        code.add(ptx.ClusterBarrier())
-    # The producer waits two more times, for the last arrivals from the other block.
-    with code.when(t.equals(128)), code.loop(5 if fault == "early exit" else 7) as i:
-        code.add(ptx.MbarrierWait(shared(i % 2 * 8, empty), operand(i // 2 & 1 ^ 1)))
-        with code.when(i < 5):
-            signal, half = shared(i % 2 * 8, full), shared(i % 2 * 512 + rank * 256)
-            code.add(ptx.MbarrierArrive(signal, 512))
-            code.add(ptx.TmaLoad(half, 0, operands((rank * 64, i)), signal, multicast=0b11))
-    with code.when(t < 128):
-        total, lane = code.variable(i32, 0), t % 32
-        with code.loop(5) as i:
-            code.add(ptx.MbarrierWait(shared(i % 2 * 8, full), operand(i // 2 & 1)))
-            total.set(total + code.load(shared(i % 2 * 512 + t * 4), i32)[0])
-            code.add(lanes.WarpBarrier())
-            signals = operand(lane.equals(rank) if alone else lane < 2)
-            code.add(ptx.MbarrierArrive(shared(i % 2 * 8, empty), 0, signals, operand(lane % 2)))
-        code.store(code.at("out", block * 128 + t), total)
-    return code
 
 
 def copied_by_threads(fault=None):

@@ -231,7 +231,6 @@ _CALLS = [
     *((products.warp_product, d) for d in (f16, bf16, f32, f8e4m3, i8)),
     *((products.moved_matrices, n, a, b) for n in (1, 2, 4) for a, b in ((0, 0), (0, 1), (1, 0))),
     (products.loaded_fragments,),
-    (rings.multicast,),
     (rings.copied_by_threads,),
     (rings.refilled_by_threads,),
     *((fn, d, n) for fn in (widening, narrowing) for d in (f8e4m3, f8e5m2) for n in (1, 2, 4)),

@@ -65,7 +65,6 @@ class Code:
     shared_bytes: int = 4096
     tensor_maps: tuple = ()
     blocks: int = 1
-    cluster: int = 1
     expected: dict = field(default_factory=dict)
 
     def __post_init__(self):
@@ -140,9 +139,7 @@ class Code:
 
     def function(self, name="sample"):
         sizes = len(self.arrays), self.threads, self.shared_bytes
-        launch = Launch(
-            name, *sizes, steps=(1,), tensor_maps=self.tensor_maps, cluster=self.cluster
-        )
+        launch = Launch(name, *sizes, steps=(1,), tensor_maps=self.tensor_maps)
         return lanes.Function(launch, tuple(self._bodies[0]))
 
     def placement(self, name):

@@ -295,9 +295,6 @@ def test_a_race_names_the_instruction_and_the_thread_that_made_it():
 @pytest.mark.parametrize(
     ("make", "fault", "kinds"),
     [
-        (rings.multicast, "setup not published", "barrier"),
-        (rings.multicast, "only its own consumers", "race|barrier"),
-        (rings.multicast, "early exit", "in flight"),
         (rings.refilled_by_threads, "an ordinary store", "race"),
         (rings.copied_by_threads, "plain arrival", "race"),
         (rings.copied_by_threads, "only the producer fences", "proxy fence"),

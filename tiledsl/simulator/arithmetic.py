@@ -25,7 +25,7 @@ def _read_special(op: lanes.ReadSpecial, program: Program) -> Step:
     def step(file: File, group: Group) -> None:
         match op.special:
             case lanes.Special.THREAD:
-                file[result] = (group.threads - group.block.threads.start).astype(np.int32)
+                file[result] = group.threads.astype(np.int32)
             case lanes.Special.BLOCK:
                 file[result] = np.full(group.width, group.block.number, np.int32)
             case lanes.Special.BLOCK_COUNT:

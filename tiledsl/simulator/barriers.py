@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Iterator
-
 import numpy as np
 
 from tiledsl.codegen.gpu import lanes
@@ -28,7 +26,7 @@ class Phases:
 
     def arrive(self, threads: Indices, releases: bool = True) -> None:
         """An arrival that `releases` no ordinary access still passes on the waits before it."""
-        # A thread that cannot know the last round to be over might as well have fallen into it.
+        # A thread that cannot know that the last round is over might as well have fallen into it.
         if self._clocks.least(threads, self.agent) < self.time:
             message = f"nothing orders this use of {self.name} after its last phase or its setup"
             raise SimulationError("barrier", message)
@@ -44,94 +42,72 @@ class Phases:
         self._arrived = []
 
 
-class Meeting:
-    """A barrier that counts threads."""
-
-    def __init__(self, name: str, clocks: Clocks) -> None:
-        self._phases, self._clocks = Phases(name, clocks), clocks
-        self._expected = self._arrived = 0
-        self._waiting: list[Indices] = []
-        self.free = np.ones(clocks.threads, np.bool_)
-        """The threads that are not waiting here."""
-
-    def arrive(self, threads: Indices, expected: int, wait: bool) -> None:
-        name = self._phases.name
-        if self._arrived and self._expected != expected:
-            message = f"{name} is for {self._expected} threads and for {expected}"
-            raise SimulationError("barrier", message)
-        self._expected = expected
-        self._arrived += len(threads)
-        if self._arrived > expected:
-            message = f"{self._arrived} threads come to {name}, which is for {expected}"
-            raise SimulationError("barrier", message)
-        self._phases.arrive(threads)
-        if wait:
-            self._waiting.append(threads)
-            self.free[threads] = False
-        if self._arrived == expected:
-            self._phases.complete()
-            for waiting in self._waiting:
-                self._clocks.acquire(waiting, self._phases.past)
-                self.free[waiting] = True
-            self._arrived, self._waiting = 0, []
-
-    def __str__(self) -> str:
-        return f"{self._phases.name}, which {self._arrived} of {self._expected} have reached"
+class _Barrier:
+    def __init__(self, number: int, clocks: Clocks) -> None:
+        self.phases = Phases(f"barrier {number}", clocks)
+        self.expected = self.arrived = 0
+        self.waiting: list[Indices] = []
 
 
-class Meetings:
+class _Barriers:
     def __init__(self, block: Block) -> None:
         self._clocks = block.clocks
-        self._meetings: dict[str, Meeting] = {}
+        self._barriers: dict[int, _Barrier] = {}
+        self.free = np.ones(block.threads, np.bool_)
 
-    def __getitem__(self, name: str) -> Meeting:
-        if name not in self._meetings:
-            self._meetings[name] = Meeting(name, self._clocks)
-        return self._meetings[name]
+    def arrive(self, number: int, threads: Indices, op: lanes.Barrier) -> None:
+        require(0 <= number < BARRIERS, f"there is no barrier {number}")
+        require(len(threads) % self._clocks.warp == 0, "a warp's lanes name different barriers")
+        if number not in self._barriers:
+            self._barriers[number] = _Barrier(number, self._clocks)
+        barrier = self._barriers[number]
+        if barrier.arrived and barrier.expected != op.threads:
+            message = f"barrier {number} is for {barrier.expected} threads and for {op.threads}"
+            raise SimulationError("barrier", message)
+        barrier.expected = op.threads
+        barrier.arrived += len(threads)
+        if barrier.arrived > op.threads:
+            message = f"{barrier.arrived} threads come to barrier {number}, made for {op.threads}"
+            raise SimulationError("barrier", message)
+        barrier.phases.arrive(threads)
+        if op.wait:
+            barrier.waiting.append(threads)
+            self.free[threads] = False
+        if barrier.arrived == op.threads:
+            barrier.phases.complete()
+            for waiting in barrier.waiting:
+                self._clocks.acquire(waiting, barrier.phases.past)
+                self.free[waiting] = True
+            barrier.arrived, barrier.waiting = 0, []
+
+    def describe(self, number: int) -> str:
+        barrier = self._barriers[number]
+        return f"at barrier {number}, which {barrier.arrived} of {barrier.expected} have reached"
 
     def finish(self) -> None:
         """Arrivals that nobody waits for do no harm."""
 
 
-def meet(
-    program: Program,
-    find: Callable[[File, Group], Iterable[tuple[Meeting, Indices]]],
-    expected: int,
-    wait: bool,
-) -> None:
-    """Decodes a barrier. `find` says which the running threads come to."""
-
-    def arrive(file: File, group: Group) -> None:
-        for meeting, threads in find(file, group):
-            meeting.arrive(threads, expected, wait)
-
-    def passing(file: File, group: Group) -> Mask:
-        passed = np.zeros(group.width, np.bool_)
-        for meeting, threads in find(file, group):
-            passed[threads - group.first] = meeting.free[threads]
-        return passed
-
-    program.add(arrive)
-    if wait:
-        program.wait(Gate(passing, lambda *state: f"at {next(iter(find(*state)))[0]}"))
-
-
 @decode.register
 def _barrier(op: lanes.Barrier, program: Program) -> None:
-    warp = program.warp
-    require(op.threads > 0 and op.threads % warp == 0, "a barrier counts whole warps")
-    program.converge(warp)
+    require(op.threads > 0 and op.threads % program.warp == 0, "a barrier counts whole warps")
+    program.converge(program.warp)
     number = program.read(op.number)
 
-    def find(file: File, group: Group) -> Iterator[tuple[Meeting, Indices]]:
+    def arrive(file: File, group: Group) -> None:
         for which, threads in group.split(file[number]):
-            require(0 <= which < BARRIERS, "a block has only 16 barriers")
-            require(len(threads) % warp == 0, "a warp's lanes name different barriers")
-            yield group.block.unit(Meetings)[f"barrier {which}"], threads
+            group.block.unit(_Barriers).arrive(which, threads, op)
 
-    meet(program, find, op.threads, op.wait)
-    # The wait is in the next segment, and reads the number again.
-    program.read(op.number)
+    def passing(file: File, group: Group) -> Mask:
+        return group.block.unit(_Barriers).free[group.threads]
+
+    def reason(file: File, group: Group) -> str:
+        return group.block.unit(_Barriers).describe(int(file[number][group.active()][0]))
+
+    program.add(arrive)
+    if op.wait:
+        program.wait(Gate(passing, reason))
+        program.read(op.number)
 
 
 @decode.register

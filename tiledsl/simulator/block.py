@@ -1,4 +1,4 @@
-"""Runs a cluster of blocks: groups of lanes take turns, in a seeded random order."""
+"""Runs one block: groups of lanes take turns, in a seeded random order."""
 
 from __future__ import annotations
 
@@ -46,45 +46,12 @@ class Unit(Protocol):
 UnitT = TypeVar("UnitT", bound=Unit)
 
 
-class Cluster:
-    """Blocks that run at the same time. Their threads are numbered on from block to block."""
-
-    def __init__(self, grid: Grid, first: int) -> None:
-        program, launch = grid.program, grid.program.launch
-        self.grid = grid
-        self.clocks = Clocks(launch.cluster * launch.threads, program.warp, program.fences)
-        self.blocks = [Block(self, first + rank, rank) for rank in range(launch.cluster)]
-
-    def run(self) -> None:
-        groups = [Group(block, first) for block in self.blocks for first in block.groups]
-        chance = self.grid.random
-        while groups:
-            chance.shuffle(groups)
-            turn = chance.randint(1, _LONGEST_TURN)
-            if not any(g.advance(turn) for g in groups) and not any(g.overtake() for g in groups):
-                groups.sort(key=lambda group: group.first)
-                waits = [f"\n  {wait}" for group in groups for wait in group.waits()]
-                raise SimulationError("deadlock", "no thread can go on" + "".join(waits))
-            groups = [group for group in groups if group.positions]
-        self.clocks.settle()
-        for block in self.blocks:
-            block.finish()
-
-
 class Block:
-    def __init__(self, cluster: Cluster, number: int, rank: int) -> None:
-        self.cluster, self.number = cluster, number
-        self.grid, self.clocks = cluster.grid, cluster.clocks
-        count = self.grid.program.launch.threads
-        self.threads = range(rank * count, (rank + 1) * count)
-        self.groups = self.threads[::GROUP]
-        """The first thread of each."""
+    def __init__(self, grid: Grid, number: int) -> None:
+        self.grid, self.number = grid, number
+        self.threads = grid.program.launch.threads
+        self.clocks = Clocks(self.threads, grid.program.warp, grid.program.fences)
         self._units: dict[object, Any] = {}
-
-    def peer(self, rank: int) -> Block:
-        if not 0 <= rank < len(self.cluster.blocks):
-            raise SimulationError("address", f"the cluster has no block of rank {rank}")
-        return self.cluster.blocks[rank]
 
     @cached_property
     def shared(self) -> SharedMemory:
@@ -103,7 +70,18 @@ class Block:
         unit: UnitT = self._units[kind]
         return unit
 
-    def finish(self) -> None:
+    def run(self) -> None:
+        groups = [Group(self, first) for first in range(0, self.threads, GROUP)]
+        chance = self.grid.random
+        while groups:
+            chance.shuffle(groups)
+            turn = chance.randint(1, _LONGEST_TURN)
+            if not any(g.advance(turn) for g in groups) and not any(g.overtake() for g in groups):
+                groups.sort(key=lambda group: group.first)
+                waits = [f"\n  {wait}" for group in groups for wait in group.waits()]
+                raise SimulationError("deadlock", "no thread can go on" + "".join(waits))
+            groups = [group for group in groups if group.positions]
+        self.clocks.settle()
         for unit in self._units.values():
             unit.finish()
 
@@ -117,7 +95,7 @@ class Group:
 
     def __init__(self, block: Block, first: int) -> None:
         self.block, self.first = block, first
-        self.width = min(GROUP, block.threads.stop - first)
+        self.width = min(GROUP, block.threads - first)
         self.threads = np.arange(first, first + self.width)
         self.mask: Mask | None = None
         """The lanes that are running. None stands for all."""

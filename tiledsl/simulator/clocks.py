@@ -89,10 +89,6 @@ class Clocks:
         """The time of `agent` that all of `threads` know."""
         return int(self._known[_rows(threads), agent].min())
 
-    def most(self, threads: Indices, agents: Indices) -> Times:
-        """The time of each of `agents` that some of `threads` know."""
-        return np.asarray(self._known[_rows(threads)].max(axis=0)[agents])
-
     def release(self, threads: Indices) -> Times:
         """All that `threads` have done or know of."""
         self.settle()

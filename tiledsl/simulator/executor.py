@@ -11,7 +11,7 @@ import numpy as np
 from tiledsl.codegen.backend import Captures, Placement, Plan, outermost_grids
 from tiledsl.codegen.gpu import lanes
 from tiledsl.simulator import accesses, arithmetic, barriers, nvidia
-from tiledsl.simulator.block import Cluster, Grid
+from tiledsl.simulator.block import Block, Grid
 from tiledsl.simulator.faults import SimulationError, require
 from tiledsl.simulator.memory import Buffer, GlobalMemory
 from tiledsl.simulator.program import Program
@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 
 RULES = (accesses, arithmetic, barriers, nvidia)
 """The modules that give instructions their meaning."""
-RESIDENT_CLUSTERS = 3
+RESIDENT_BLOCKS = 3
 """So few that the blocks of a small persistent grid run several programs each, and rings wrap."""
 MOST_THREADS = 1024
 
@@ -42,15 +42,13 @@ class Simulation:
         self._program = Program(function, warp)
 
     def run(self, blocks: int, words: Sequence[int], buffers: Sequence[Buffer], seed: int) -> None:
-        """Runs the clusters one by one, in an order that `seed` decides like all others."""
+        """Runs the blocks one by one, in an order that `seed` decides like all others."""
         require(len(words) == self.launch.words, f"the launch takes {self.launch.words} words")
-        require(blocks % self.launch.cluster == 0, "the blocks must fill whole clusters")
-        firsts = range(0, blocks, self.launch.cluster)
         grid = Grid(self._program, blocks, words, GlobalMemory(buffers), random.Random(seed))
         with np.errstate(all="ignore"):
-            for number in grid.random.sample(firsts, len(firsts)):
+            for number in grid.random.sample(range(blocks), blocks):
                 try:
-                    Cluster(grid, number).run()
+                    Block(grid, number).run()
                 except SimulationError as error:
                     error.places.append(f"block {number} of {blocks} of {self.launch.name}")
                     raise
@@ -69,10 +67,9 @@ class SimulatedExecutor:
     ) -> Callable[[Sequence[int], int], None]:
         simulation, captures = self._simulations[grid], self._captures[grid]
         launch = simulation.launch
-        resident = RESIDENT_CLUSTERS * launch.cluster
-        blocks = launch.blocks(lengths, cores=resident)
+        blocks = launch.blocks(lengths, cores=RESIDENT_BLOCKS)
         if launch.persistent or launch.steps is None:
-            blocks = min(blocks, resident)
+            blocks = min(blocks, RESIDENT_BLOCKS)
 
         def run(words: Sequence[int], stream: int) -> None:
             buffers = [

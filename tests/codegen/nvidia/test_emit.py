@@ -2,7 +2,7 @@ import re
 
 import numpy as np
 import pytest
-from lane_programs import products, rings, samples
+from lane_programs import products, samples
 from lane_programs.samples import SAMPLES
 from lane_programs.writing import Code, operand
 from ptxas import assemble
@@ -158,10 +158,6 @@ def test_a_masked_load_may_replace_its_own_address():
 @pytest.mark.parametrize("make", [samples.widening, samples.narrowing])
 def test_eight_bit_floats_convert_in_pairs(make):
     assert compiled(make(f8e4m3, 4)).count("e4m3x2") == 2
-
-
-def test_a_cluster_is_part_of_the_kernel():
-    assert ".reqnctapercluster 2, 1, 1" in compiled(rings.multicast())
 
 
 @pytest.mark.parametrize("read_only", [False, True])

@@ -38,8 +38,6 @@ class Launch:
     blocks_per_core: int = 1
     """How many must fit on one core, which bounds each thread's registers."""
     tensor_maps: tuple[TensorMap, ...] = ()
-    cluster: int = 1
-    """Each run of so many blocks is resident together. A block's rank is its number modulo this."""
 
     @property
     def symbol(self) -> str:
@@ -51,13 +49,12 @@ class Launch:
 
     def blocks(self, lengths: Sequence[int], cores: int) -> int:
         """How many blocks to launch, given `high - low` or `stop - start` of each of the ranges."""
-        resident = max(cores * self.blocks_per_core // self.cluster, 1) * self.cluster
+        resident = cores * self.blocks_per_core
         if self.steps is None:
             return resident
         programs = 1
         for length, step in zip(lengths, self.steps, strict=True):
             programs *= max(-(-length // step), 0)
-        programs += -programs % self.cluster
         return min(programs, resident if self.persistent else 2**30)
 
     def to_json(self) -> dict[str, Any]:

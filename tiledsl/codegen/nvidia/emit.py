@@ -58,8 +58,6 @@ def to_llvm(functions: Sequence[lanes.Function], target: Target, *, contract: bo
             "nvvm.maxntid": str(launch.threads),
             "nvvm.minctasm": str(launch.blocks_per_core),
         }
-        if launch.cluster > 1:
-            attributes["nvvm.cluster_dim"] = f"{launch.cluster},1,1"
         parameters: list[Parameter | Type] = [_TENSOR_MAP] * len(launch.tensor_maps)
         parameters += [I64] * launch.words
         f = Function(
@@ -206,8 +204,6 @@ class PtxEmitter(Emitter):
                 return f"bar.{'sync' if wait else 'arrive'} {which}, {threads};"
             case lanes.WarpBarrier():
                 return "bar.warp.sync -1;"
-            case ptx.ClusterBarrier():
-                return "barrier.cluster.arrive; barrier.cluster.wait;"
             case ptx.SetMaxRegisters(count, increase):
                 return f"setmaxnreg.{'inc' if increase else 'dec'}.sync.aligned.u32 {count};"
             case ptx.WgmmaCommit():
@@ -220,21 +216,21 @@ class PtxEmitter(Emitter):
                 # The copy engine signals the barrier through another proxy than this store's.
                 init = f"mbarrier.init.shared::cta.b64 {self.place(s, barrier)}, {arrivals};"
                 return f"{init} fence.mbarrier_init.release.cluster;"
-            case ptx.MbarrierArrive():
-                return self._arrival(s, op)
+            case ptx.MbarrierArrive(barrier, size, when):
+                opcode = f"mbarrier.arrive{'.expect_tx' * (size > 0)}.shared::cta.b64"
+                listed = f"_, {self.place(s, barrier)}{f', {size}' * (size > 0)}"
+                return f"{self._guard(s, when)}{opcode} {listed};"
             case ptx.MbarrierWait(barrier, parity):
                 listed = f"over, {self.place(s, barrier)}, {s.integer(self.value(parity))}"
-                attempt = f"mbarrier.try_wait.parity.shared::cta.b64 {listed};"
+                verb = "try_wait" if self._generation >= 90 else "test_wait"
+                attempt = f"mbarrier.{verb}.parity.shared::cta.b64 {listed};"
                 return f"{{ .reg .pred over; again: {attempt} @!over bra again; }}"
             case ptx.FenceAsyncProxy():
                 return "fence.proxy.async.shared::cta;"
-            case ptx.TmaLoad(destination, tensor_map, corner, barrier, multicast):
+            case ptx.TmaLoad(destination, tensor_map, corner, barrier):
                 route = "shared::cluster.global.mbarrier::complete_tx::bytes"
                 box, signal = self._box(s, tensor_map, corner), self.place(s, barrier)
                 listed = f"{self.place(s, destination)}, {box}, {signal}"
-                if multicast:
-                    route += ".multicast::cluster"
-                    listed += f", {s.register(constant(I16, multicast))}"
                 return f"cp.async.bulk.tensor.{len(corner)}d.{route} {listed};"
             case ptx.TmaStore(source, tensor_map, corner):
                 listed = f"{self._box(s, tensor_map, corner)}, {self.place(s, source)}"
@@ -259,16 +255,6 @@ class PtxEmitter(Emitter):
             case ptx.CopyAsyncWait(pending):
                 return f"cp.async.wait_group {pending};"
         return None
-
-    def _arrival(self, s: Statement, op: ptx.MbarrierArrive) -> str:
-        opcode = f"{self._guard(s, op.when)}mbarrier.arrive{'.expect_tx' * (op.expect_bytes > 0)}"
-        size = f", {op.expect_bytes}" * (op.expect_bytes > 0)
-        if op.block is None:
-            return f"{opcode}.shared::cta.b64 _, {self.place(s, op.barrier)}{size};"
-        own = self.f.add(self.f.add(self.shared, self.value(op.barrier.base)), op.barrier.offset)
-        listed = f"remote, {s.register(own)}, {s.integer(self.value(op.block))}"
-        mapping = f".reg .b32 remote; mapa.shared::cluster.u32 {listed};"
-        return f"{{ {mapping} {opcode}.shared::cluster.b64 _, [remote]{size}; }}"
 
     def _box(self, s: Statement, tensor_map: int, corner: Sequence[Operand]) -> str:
         return f"[{s.register(self._tensor_maps[tensor_map])}, {s.registers(self.values(corner))}]"

@@ -105,7 +105,7 @@ def _descriptor(emitter: PtxEmitter, s: Statement, name: str, matrix: ptx.Shared
     steps of a loop share one register and LLVM hoists no 64-bit value for each of them.
     """
     f, (steps, rest) = emitter.f, divmod(matrix.start.offset, 16)
-    # In a cluster, the high bits of a shared address name the block.
+    # The high bits of a shared address name the block, and a descriptor has no room for them.
     origin = f.add(f.binary("and", emitter.shared, _DESCRIPTOR_REACH - 1), rest)
     start = f.binary("ashr", f.add(origin, emitter.value(matrix.start.base)), 4)
     low = steps + (matrix.leading_offset // 16 << 16)

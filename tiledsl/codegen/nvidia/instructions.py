@@ -37,8 +37,6 @@ class MbarrierArrive(Instruction):
     barrier: Address
     expect_bytes: int = 0
     when: Operand | None = None
-    block: Operand | None = None
-    """The rank in the cluster of the block whose barrier it is, if that may be another."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -58,11 +56,6 @@ class FenceAsyncProxy(Instruction):
 
 
 @dataclass(frozen=True, eq=False)
-class ClusterBarrier(Instruction):
-    """Waits for every thread of every block of the cluster, and orders their accesses."""
-
-
-@dataclass(frozen=True, eq=False)
 class TmaLoad(Instruction):
     """Copies one box of a tensor map, whose `i32` corner is given innermost first."""
 
@@ -70,8 +63,6 @@ class TmaLoad(Instruction):
     tensor_map: int
     corner: tuple[Operand, ...]
     barrier: Address
-    multicast: int = 0
-    """If not 0, a bit for the rank of each block that gets the box and the signal."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -35,7 +35,7 @@ class _Queues:
     def __init__(self, block: Block) -> None:
         self._block = block
         self._agent = block.clocks.new_agent("a cp.async that its thread has not waited for")
-        self.committed = np.zeros(block.clocks.threads, np.intp)
+        self.committed = np.zeros(block.threads, np.intp)
         self._flying: list[_Copies] = []
 
     def start(self, copies: _Copies) -> None:

@@ -1,4 +1,4 @@
-"""Barriers in shared memory, which count threads and bytes, and that of a cluster."""
+"""Barriers in shared memory, which count threads and bytes."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from tiledsl.codegen.gpu.lanes import Space
 from tiledsl.codegen.nvidia import instructions as ptx
-from tiledsl.simulator.barriers import Meeting, Meetings, Phases, meet
+from tiledsl.simulator.barriers import Phases
 from tiledsl.simulator.block import Block, Group
 from tiledsl.simulator.clocks import NEVER, Indices
 from tiledsl.simulator.faults import SimulationError, require
@@ -84,8 +84,6 @@ class Mbarriers:
     def __init__(self, block: Block) -> None:
         self._block = block
         self._barriers: dict[int, Mbarrier] = {}
-        self._visits = np.zeros(block.clocks.threads, np.int32)
-        """When each thread of another block last arrived here."""
         self._setup = block.clocks.new_agent("the setup of an mbarrier")
 
     def set_up(self, address: int, arrivals: int, threads: Indices) -> None:
@@ -102,11 +100,6 @@ class Mbarriers:
             raise SimulationError("barrier", f"no mbarrier has been set up at {address}")
         return self._barriers[address]
 
-    def arrive(self, address: int, threads: Indices, expect_bytes: int) -> None:
-        if int(threads[0]) not in self._block.threads:
-            self._visits[threads] = self._block.clocks.now
-        self.at(address).arrive(threads, expect_bytes)
-
     def wait(self, address: int, parity: int, threads: Indices) -> bool:
         barrier, clocks = self.at(address), self._block.clocks
         if not barrier.is_past(parity):
@@ -122,13 +115,6 @@ class Mbarriers:
         return True
 
     def finish(self) -> None:
-        visitors, own = np.flatnonzero(self._visits), np.array(self._block.threads)
-        if (
-            len(visitors)
-            and (self._block.clocks.most(own, visitors) < self._visits[visitors]).any()
-        ):
-            message = "a block may end before another has arrived at one of its mbarriers"
-            raise SimulationError("in flight", message)
         for barrier in self._barriers.values():
             if barrier.copies:
                 message = f"the block ends before any thread has waited for the copies to {barrier}"
@@ -150,17 +136,10 @@ def _init(op: ptx.MbarrierInit, program: Program) -> Step:
 @decode.register
 def _arrive(op: ptx.MbarrierArrive, program: Program) -> Step:
     address, when = program.address(op.barrier, Space.SHARED, SIZE), program.predicate(op.when)
-    rank = None if op.block is None else program.read(op.block)
 
     def step(file: File, group: Group) -> None:
         for place, threads in group.split(address(file), when):
-            if rank is None:
-                group.block.unit(Mbarriers).arrive(place, threads, op.expect_bytes)
-                continue
-            ranks = file[rank][threads - group.first]
-            for each in set(ranks.tolist()):
-                barriers = group.block.peer(each).unit(Mbarriers)
-                barriers.arrive(place, threads[ranks == each], op.expect_bytes)
+            group.block.unit(Mbarriers).at(place).arrive(threads, op.expect_bytes)
 
     return step
 
@@ -181,12 +160,3 @@ def _wait(op: ptx.MbarrierWait, program: Program) -> None:
 
     program.wait(Gate(passing, reason))
     address, parity = program.address(op.barrier, Space.SHARED, SIZE), program.read(op.parity)
-
-
-@decode.register
-def _cluster_barrier(op: ptx.ClusterBarrier, program: Program) -> None:
-    def find(file: File, group: Group) -> list[tuple[Meeting, Indices]]:
-        meetings = group.block.peer(0).unit(Meetings)
-        return [(meetings["the cluster's barrier"], group.threads[group.active()])]
-
-    meet(program, find, program.launch.cluster * program.launch.threads, wait=True)

@@ -176,13 +176,10 @@ def _load(op: ptx.TmaLoad, program: Program) -> Step:
     boxes = _boxes(program, op.tensor_map, op.destination, op.corner)
     barrier = program.address(op.barrier, Space.SHARED, mbarriers.SIZE)
 
-    ranks = [rank for rank in range(op.multicast.bit_length()) if op.multicast >> rank & 1]
-
     def step(file: File, group: Group) -> None:
         for tensor, corner, start, thread in boxes(file, group):
             at = int(barrier(file)[thread - group.first])
-            for block in [group.block.peer(rank) for rank in ranks] or [group.block]:
-                block.unit(_Engine).load(tensor, corner, start, thread, at)
+            group.block.unit(_Engine).load(tensor, corner, start, thread, at)
 
     return step
 

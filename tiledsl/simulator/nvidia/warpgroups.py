@@ -72,7 +72,7 @@ class _TensorCores:
     def __init__(self, block: Block) -> None:
         self.queues = {
             first: _Queue(block.clocks.new_agent(f"a wgmma of the threads from {first} on"))
-            for first in block.groups
+            for first in range(0, block.threads, WARPGROUP)
         }
 
     def finish(self) -> None:
@@ -226,7 +226,7 @@ class _RegisterPool:
     def __init__(self, block: Block) -> None:
         launch = block.grid.program.launch
         share = _REGISTERS_OF_A_CORE // (launch.threads * launch.blocks_per_core)
-        self.held = dict.fromkeys(block.groups, min(share, 255) // 8 * 8)
+        self.held = dict.fromkeys(range(0, block.threads, WARPGROUP), min(share, 255) // 8 * 8)
         self.free = 0
 
     def finish(self) -> None:

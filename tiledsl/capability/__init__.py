@@ -2,7 +2,7 @@
 
 from tiledsl.capability.inference import weakest_requirement
 from tiledsl.capability.loading import load_target, shipped_targets, target_for_compute_capability
-from tiledsl.capability.matching import match, matrix_unit
+from tiledsl.capability.matching import is_bound, match, matrix_unit
 from tiledsl.capability.named import (
     AMX,
     ASYNC_COPY,
@@ -46,6 +46,7 @@ __all__ = [
     "Target",
     "demands",
     "entails",
+    "is_bound",
     "load_target",
     "match",
     "matrix_unit",

@@ -66,6 +66,11 @@ def matrix_unit(dot: ops.Dot, target: Target) -> MatrixUnit | None:
     return _best_unit(Product.of(dot), target)
 
 
+def is_bound(dot: ops.Dot, target: Target) -> bool:
+    """Whether its `requires` rules out plain multiply-adds."""
+    return not Product.of(dot).allowed_on((), target)
+
+
 @functools.lru_cache(maxsize=1024)
 def _best_unit(product: Product, target: Target) -> MatrixUnit | None:
     if product.shuns_units:

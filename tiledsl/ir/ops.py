@@ -256,6 +256,11 @@ class Scratch(Op):
     """False where a pass knows that each element is written before it is read."""
 
 
+def _distance(low: Expr, high: Expr) -> Expr:
+    """`high - low` if that is positive. Otherwise no more than 0, even where it would wrap."""
+    return high if low.constant == 0 else maximum(high, low) - low
+
+
 @dataclass(frozen=True)
 class Steps:
     """`symbol` runs over Python's `range(start, stop, step)`. A step of 0 gives no iterations."""
@@ -271,9 +276,10 @@ class Steps:
 
     @property
     def count(self) -> Expr:
-        if (step := self.step.constant) is not None and step > 0:
-            return maximum(cdiv(self.stop - self.start, step), 0)
-        return maximum(-((self.start - self.stop) // self.step), 0)
+        up, down = _distance(self.start, self.stop), _distance(self.stop, self.start)
+        if (self.step.constant or 0) > 0:
+            return maximum(cdiv(up, self.step), 0)
+        return maximum(maximum(-(-up // self.step), -(down // self.step)), 0)
 
 
 @dataclass(frozen=True)
@@ -298,7 +304,7 @@ class Spans:
 
     @property
     def count(self) -> Expr:
-        return maximum(cdiv(self.high - self.low, self.size), 0)
+        return maximum(cdiv(_distance(self.low, self.high), self.size), 0)
 
 
 Range = Steps | Spans

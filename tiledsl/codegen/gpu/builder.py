@@ -34,7 +34,9 @@ class LaneBuilder:
         """Counts writes to variables. What was computed from one holds only until the next."""
         self._rounded_from: dict[Operand, tuple[Operand, Hashable]] = {}
 
-    def add(self, instruction: lanes.Instruction) -> None:
+    def add(self, instruction: lanes.Instruction | None) -> None:
+        if instruction is None:
+            return
         self._writes += any(register.variable for register in written(instruction))
         self.body.append(instruction)
 

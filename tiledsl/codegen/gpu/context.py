@@ -181,8 +181,7 @@ class Context:
         for shared, tile in tiles:
             first = self.threads.is_first_copy(tile.layout)
             shared.store(self.elements(tile.layout, tile.shape), tile.registers, first)
-        if fence:
-            self.b.add(fence)
+        self.b.add(fence)
         self.threads.barrier()
 
 

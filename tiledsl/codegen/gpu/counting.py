@@ -9,36 +9,52 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tiledsl.ir import ops
+from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, cdiv, minimum
 from tiledsl.ir.traversal import rewrite, substitute
 
 
-def count_from_zero(region: ops.Region) -> ops.Region:
+def count_from_zero(region: ops.Region, bounds: Bounds) -> ops.Region:
     """A count may be negative, which means none."""
+    exact = {
+        over
+        for op, here in bounds.walk(region)
+        for over in _ranges(op)
+        if here.exact(_length(over))
+    }
 
     def rule(op: ops.Op) -> list[ops.Op] | None:
-        match op:
-            case ops.Loop(range=ops.Steps() | ops.Spans() as over):
-                counted, symbols = _counted(over)
-                return [replace(op, range=counted, body=substitute(op.body, symbols))]
-            case ops.Grid(ranges, body):
-                parts = [_counted(over) for over in ranges]
-                symbols = {symbol: expr for _, found in parts for symbol, expr in found.items()}
-                counts = tuple(counted for counted, _ in parts)
-                return [replace(op, ranges=counts, body=substitute(body, symbols))]
-        return None
+        parts = [_counted(over, over in exact) for over in _ranges(op)]
+        if not parts or not isinstance(op, ops.Loop | ops.Grid):
+            return None
+        body = substitute(op.body, {s: expr for _, found in parts for s, expr in found.items()})
+        counts = tuple(counted for counted, _ in parts)
+        if isinstance(op, ops.Loop):
+            return [replace(op, range=counts[0], body=body)]
+        return [replace(op, ranges=counts, body=body)]
 
     return rewrite(region, rule)
 
 
-def _counted(over: ops.Range) -> tuple[ops.Steps, dict[Sym, Expr]]:
+def _ranges(op: ops.Op) -> tuple[ops.Range, ...]:
+    if isinstance(op, ops.Loop):
+        return (op.range,) if op.range else ()
+    return op.ranges if isinstance(op, ops.Grid) else ()
+
+
+def _length(over: ops.Range) -> Expr:
+    return over.high - over.low if isinstance(over, ops.Spans) else over.stop - over.start
+
+
+def _counted(over: ops.Range, is_exact: bool) -> tuple[ops.Steps, dict[Sym, Expr]]:
+    """Unless `is_exact`, the length of an empty range might wrap around to a positive number."""
     if isinstance(over, ops.Steps):
         if (over.start, over.step) == (ZERO, ONE):
             return over, {}
         counter = Sym(f"{over.symbol}#")
-        count = over.stop - over.start if over.step == ONE else over.count
+        count = _length(over) if is_exact and over.step == ONE else over.count
         return ops.Steps(counter, ZERO, count, ONE), {over.symbol: over.start + counter * over.step}
-    count = cdiv(over.high - over.low, over.size)
+    count = cdiv(_length(over), over.size) if is_exact else over.count
     counter = Sym(f"{over.number}#")
     number = count - 1 - counter if over.reverse else counter
     start = over.low + number * over.size

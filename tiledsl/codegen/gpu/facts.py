@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from tiledsl.codegen.backend import ALIGNMENT, Placement, Problem, outermost_grids
+from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.expr import Apply, Expr, Operator, Sym
@@ -59,7 +60,7 @@ class Facts:
         multiplied = {
             e
             for op in walk(kernel.body)
-            if isinstance(op, ops.Dot)
+            if isinstance(op, UnitDot)
             for e in (*op.a.shape, *op.b.shape)
         }
 

@@ -11,6 +11,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
 
+from tiledsl.capability import Home, MatrixUnit
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.facts import Facts
@@ -107,10 +108,23 @@ def access_layout(access: ops.Access, facts: Facts, threads: int, warp: int) -> 
     return coalesced(sizes(access.shape), contiguous_axis(access, facts), vector, threads, warp)
 
 
-def product_split(bands: int, columns: int, groups: int) -> tuple[int, int]:
-    """How many groups of threads share out a product's bands of rows, and how many its columns."""
-    down = math.gcd(bands, groups)
-    return down, math.gcd(columns // 64, groups // down) if columns % 64 == 0 else 1
+def product_split(
+    unit: MatrixUnit, rows: int, columns: int, threads: int, by_rows: bool
+) -> tuple[int, int, int]:
+    """How many of the unit's groups of threads share out the rows, the columns, and neither."""
+    assert unit.acc_fragment
+    groups = threads // unit.acc_fragment.threads.threads
+    most = math.gcd(rows // unit.m, groups)
+    options = [
+        (down, math.gcd(columns // 64, groups // down) if columns % 64 == 0 else 1)
+        for down in range(most, 0, -1)
+        if most % down == 0
+    ]
+    down, across = options[0]
+    if Home.SHARED not in unit.b_homes and not by_rows:
+        # Each group loads its own rows and columns into registers, so a square share loads least.
+        down, across = min(options, key=lambda o: (-o[0] * o[1], rows // o[0] + columns // o[1]))
+    return down, across, groups // (down * across)
 
 
 def product_layouts(issue: Issue, threads: int) -> tuple[Layout, Layout]:
@@ -118,9 +132,8 @@ def product_layouts(issue: Issue, threads: int) -> tuple[Layout, Layout]:
     unit = issue.unit
     assert unit.acc_fragment and unit.a_fragment
     rows, columns = sizes(issue.result.shape)
-    groups = threads // unit.acc_fragment.threads.threads
-    down, across = product_split(rows // unit.m, columns, groups)
-    stacked, copies = Digit(down, 0, unit.m), Digit(groups // down // across)
+    down, across, idle = product_split(unit, rows, columns, threads, issue.by_rows)
+    stacked, copies = Digit(down, 0, unit.m), Digit(idle)
     return (
         Layout(
             (

@@ -21,6 +21,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from tiledsl.capability import Home
 from tiledsl.codegen.gpu.staged import Acquire, Await, Issue, Pack, Release, Stage
 from tiledsl.ir import ops
 from tiledsl.ir.builder import Builder
@@ -57,7 +58,9 @@ def overlap_products(region: ops.Region, rotate: bool) -> ops.Region:
             return None
         places, late = _late_part(op)
         issues = [inner for inner in op.body.ops if isinstance(inner, Issue)]
-        if not any(issue in late for issue in issues):
+        # A unit that takes its operands in registers is done with them when its instruction is.
+        is_asynchronous = all(Home.SHARED in issue.unit.b_homes for issue in issues)
+        if not is_asynchronous or not any(issue in late for issue in issues):
             return None
         if all(issue in late for issue in issues):
             return _left_in_flight(op, op.range, places, late)

@@ -59,7 +59,7 @@ def prepare(
     steps = _steps(region)
     region = simplify(coarsen(region, positive, chip.approximations))
     limits = {extent.substitute(sizes): limit for extent, limit in facts.extents.items()}
-    region = count_from_zero(pad(region, capacities(region, bounds, limits)))
+    region = count_from_zero(pad(region, capacities(region, bounds, limits)), bounds)
     region = defer_sums(
         simplify(drop_proved_masks(region, bounds)), schedule.warps * chip.warp_size
     )

@@ -62,6 +62,10 @@ _LEAST_ASYNC_BYTES = 2048
 class Copies(Protocol):
     """What a chip's copy engine and matrix unit can do with shared memory."""
 
+    @property
+    def has_rings(self) -> bool:
+        """Whether a producer and its consumers can wait for one another."""
+
     def is_box(self, access: PaddedAccess, contiguous: int, bounds: Bounds) -> bool:
         """Whether the copy engine can move this tile, clipped only by the array's edges."""
 
@@ -99,7 +103,9 @@ class _Pipeliner:
         self._facts, self._copies = facts, copies
         self._made = definitions(region)
         self._bounds = dict(bounds.walk(region))
-        self._loadable = set(_producible(region, set(), written_memory(region)))
+        self._loadable = set(
+            _producible(region, set(), written_memory(region)) if copies.has_rings else ()
+        )
         self._follow: dict[Value, list[ops.Op]] = {}
         """What comes right after a value's definition, and so outside as many loops as it can."""
         self._acquires: dict[Value, Acquire] = {}
@@ -190,8 +196,18 @@ class _Pipeliner:
             if isinstance(op, UnitDot):
                 (a, a_transposed), (b, b_transposed) = self._factors[op]
                 flying = replace(op.result)
+                by_rows = len(self.dots) > 1 and any(home is None for _, home in self._homes)
                 kept.append(
-                    Issue(flying, a, b, op.acc, op.unit, (a_transposed, b_transposed), at=op.at)
+                    Issue(
+                        flying,
+                        a,
+                        b,
+                        op.acc,
+                        op.unit,
+                        (a_transposed, b_transposed),
+                        by_rows=by_rows,
+                        at=op.at,
+                    )
                 )
                 kept.append(Await((op.result,), (flying,), (a, b), at=op.at))
             elif isinstance(op, ops.Load) and (acquire := self._acquires.get(op.result)):

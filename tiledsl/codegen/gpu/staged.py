@@ -137,6 +137,12 @@ class Issue(ops.Op):
     """Whether `a` and `b` are each read transposed."""
     in_place: bool = False
     """`acc` is in flight itself, and is not used again."""
+    by_rows: bool = False
+    """Products feed one another, so each thread must keep whole rows."""
+
+    def summed_axis(self, side: int) -> int:
+        """Of `a` for side 0 and of `b` for side 1, as it is stored."""
+        return int(bool(side) == self.transposed[side])
 
 
 @dataclass(frozen=True, eq=False)

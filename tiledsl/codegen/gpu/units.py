@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Callable
 from dataclasses import replace
 
-from tiledsl.capability import Family, Target, matrix_unit
+from tiledsl.capability import MatrixUnit, Target, is_bound, matrix_unit
 from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.expr import ONE
@@ -14,21 +15,48 @@ from tiledsl.ir.traversal import rewrite
 
 
 def assign_units(
-    region: ops.Region, target: Target, families: Container[Family | None]
-) -> ops.Region:
-    def rule(op: ops.Op) -> list[ops.Op] | None:
-        if not isinstance(op, ops.Dot) or op.result.rank != 2 or ONE in (*op.a.shape, *op.b.shape):
-            return None
-        unit = matrix_unit(replace(op, sparse=False), target)
-        if unit is None or unit.family not in families:
-            return None
-        b = Builder(op.at)
-        if unit.precision is not ops.Precision.FAST or op.precision is ops.Precision.FAST:
-            b.add(UnitDot(op.result, op.a, op.b, op.acc, unit=unit))
-            return b.ops
-        # The unit drops low bits of a long sum, so each block's is added up outside it.
-        zeros = b.constant(0, op.acc.dtype, op.acc.shape)
-        b.add(UnitDot(part := replace(op.result), op.a, op.b, zeros, unit=unit))
-        return b.defining(op.result, b.map(primitives.ADD, op.acc, part))
+    kernel: ops.Kernel, target: Target, drives: Callable[[MatrixUnit], bool], only_bound: bool
+) -> ops.Kernel:
+    """With `only_bound`, a product gets a unit only if its `requires` insists on one."""
 
-    return rewrite(region, rule)
+    def rule(op: ops.Op) -> list[ops.Op] | None:
+        if not isinstance(op, ops.Dot) or (only_bound and not is_bound(op, target)):
+            return None
+        unit = matrix_unit(op if is_bound(op, target) else replace(op, sparse=False), target)
+        is_matrix = op.result.rank == 2 and ONE not in (*op.a.shape, *op.b.shape)
+        if unit and drives(unit) and is_matrix:
+            return _on_unit(op, unit)
+        if unit and is_bound(op, target):
+            raise _refusal(kernel, op, unit, target, is_matrix)
+        return None
+
+    return replace(kernel, body=rewrite(kernel.body, rule))
+
+
+def _on_unit(op: ops.Dot, unit: MatrixUnit) -> list[ops.Op]:
+    b = Builder(op.at)
+    if unit.precision is not ops.Precision.FAST or op.precision is ops.Precision.FAST:
+        b.add(UnitDot(op.result, op.a, op.b, op.acc, unit=unit))
+        return b.ops
+    # The unit drops low bits of a long sum, so each block's is added up outside it.
+    zeros = b.constant(0, op.acc.dtype, op.acc.shape)
+    b.add(UnitDot(part := replace(op.result), op.a, op.b, zeros, unit=unit))
+    return b.defining(op.result, b.map(primitives.ADD, op.acc, part))
+
+
+def _refusal(
+    kernel: ops.Kernel, dot: ops.Dot, unit: MatrixUnit, target: Target, is_matrix: bool
+) -> KernelError:
+    instruction = "sparse " * unit.sparse + "x".join(map(str, unit.shape))
+    cause = f"tiledsl does not emit {target}'s {instruction} instruction for {unit.a}"
+    advice = "drop the unit from requires, to get multiply-adds"
+    if not is_matrix:
+        cause, advice = (
+            "its operands are vectors or batches",
+            f"multiply one pair of matrices at a time, or {advice}",
+        )
+    message = f"this dot must use {' and '.join(dict.fromkeys(dot.requires))}, but {cause}"
+    found = Diagnostic(
+        "capability", message, dot.at, kernel=kernel.name, target=target.name, help=advice
+    )
+    return KernelError([found])

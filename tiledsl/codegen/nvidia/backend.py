@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 
 from tiledsl import numerics
-from tiledsl.capability import Family, Target
+from tiledsl.capability import Family, MatrixUnit, Target
 from tiledsl.capability.named import FP8
 from tiledsl.codegen.backend import Captures, Code, Plan, Problem, outermost_grids
 from tiledsl.codegen.gpu import lanes
@@ -25,9 +26,11 @@ from tiledsl.codegen.nvidia import instructions as nv
 from tiledsl.codegen.nvidia.block import BlockBuilder
 from tiledsl.codegen.nvidia.emit import to_llvm
 from tiledsl.codegen.nvidia.tma import CopyEngine
+from tiledsl.errors import KernelError
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.dtypes import DType, bf16, f8e4m3, f8e5m2, f16, f32
+from tiledsl.ir.traversal import walk
 from tiledsl.ir.types import Value
 from tiledsl.schedule.pins import resource_error
 
@@ -37,6 +40,7 @@ _NATIVE = {numerics.EXP2: nv.EX2, numerics.RSQRT: nv.RSQRT, numerics.ROUGH_DIV: 
 
 @dataclass(frozen=True)
 class Choices:
+    only_bound_units: bool
     structure: Structure
     facts: Facts
     schedule: Schedule
@@ -46,18 +50,20 @@ class NvidiaBackend:
     def plan(
         self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
     ) -> Plan:
-        kernel = _with_units(kernel, target)
-        structure = choose_structure(kernel, target, problem, pins)
-        kernel = restructured(kernel, structure) or kernel
-        facts = Facts.of(kernel, problem)
-        return Plan(
-            kernel, Choices(structure, facts, choose_schedule(kernel, target, problem, facts, pins))
-        )
+        try:
+            return _plan(kernel, target, problem, pins, only_bound=False)
+        except KernelError as refusal:
+            # A matrix unit's least tile may be too large, where multiply-adds need none.
+            if pins or not any(isinstance(op, ops.Dot) for op in walk(kernel.body)):
+                raise
+            with suppress(KernelError):
+                return _plan(kernel, target, problem, pins, only_bound=True)
+            raise refusal from None
 
     def candidates(
         self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
     ) -> list[dict[str, int]]:
-        kernel = _with_units(kernel, target)
+        kernel = _with_units(kernel, target, False)
         return ranked_pins(kernel, target, problem, Facts.of(kernel, problem), pins)
 
     def lower(self, plan: Plan, target: Target) -> list[lanes.Function]:
@@ -66,6 +72,9 @@ class NvidiaBackend:
             for number in range(len(outermost_grids(plan.kernel.body)))
         ]
 
+    def assembly(self, code: Code, target: Target) -> str:
+        return code.asm
+
     def compile(self, plan: Plan, target: Target) -> Code:
         functions = self.lower(plan, target)
         llvm = to_llvm(functions, target)
@@ -73,9 +82,30 @@ class NvidiaBackend:
         return Code(llvm, ptx, ptx.encode(), [function.launch.to_json() for function in functions])
 
 
+def _plan(
+    kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int], only_bound: bool
+) -> Plan:
+    kernel = _with_units(kernel, target, only_bound)
+    structure = choose_structure(kernel, target, problem, pins)
+    kernel = restructured(kernel, structure) or kernel
+    facts = Facts.of(kernel, problem)
+    schedule = choose_schedule(kernel, target, problem, facts, pins)
+    return Plan(kernel, Choices(only_bound, structure, facts, schedule))
+
+
 @lru_cache(maxsize=64)
-def _with_units(kernel: ops.Kernel, target: Target) -> ops.Kernel:
-    return replace(kernel, body=assign_units(self_contained(kernel.body), target, {Family.WGMMA}))
+def _with_units(kernel: ops.Kernel, target: Target, only_bound: bool) -> ops.Kernel:
+    return assign_units(
+        replace(kernel, body=self_contained(kernel.body)), target, _drives, only_bound
+    )
+
+
+def _drives(unit: MatrixUnit) -> bool:
+    """The dense instructions that take 32 bytes of k, for 16 rows in each warp."""
+    rows = {Family.WGMMA: 64, Family.MMA: 16}.get(unit.family)  # type: ignore[arg-type]
+    return (
+        unit.m == rows and not unit.sparse and unit.k * unit.a.bits == 256 and unit.acc.bits == 32
+    )
 
 
 def _lower_grid(plan: Plan, number: int, target: Target) -> lanes.Function:
@@ -85,7 +115,9 @@ def _lower_grid(plan: Plan, number: int, target: Target) -> lanes.Function:
     grid, schedule = outermost_grids(kernel.body)[number], plan.choices.schedule.grids[number]
     captures = Captures.of(grid, kernel)
     converted = (f16, bf16, f8e4m3, f8e5m2) if target.has(FP8) else (f16, bf16)
-    chip = Chip(partial(_native, converted), _APPROXIMATIONS, CopyEngine(facts), target.warp_size)
+    chip = Chip(
+        partial(_native, converted), _APPROXIMATIONS, CopyEngine(facts, target), target.warp_size
+    )
     name = f"{re.sub('[^0-9A-Za-z_]', '_', kernel.name)}_{number}"
     while True:
         prepared = prepare(grid, kernel, blocks, schedule, facts, chip)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from tiledsl.capability import Target
+from tiledsl.capability import Family, Target
 from tiledsl.codegen.backend import Captures
-from tiledsl.codegen.gpu import lanes
+from tiledsl.codegen.gpu import lanes, operands
 from tiledsl.codegen.gpu.builder import TRUE, LaneBuilder, integer, without_dead_code
 from tiledsl.codegen.gpu.context import Context
 from tiledsl.codegen.gpu.facts import Facts
@@ -35,7 +35,7 @@ from tiledsl.codegen.gpu.staged import (
 )
 from tiledsl.codegen.gpu.threads import Threads
 from tiledsl.codegen.nvidia import instructions as nv
-from tiledsl.codegen.nvidia import wgmma
+from tiledsl.codegen.nvidia import mma, wgmma
 from tiledsl.codegen.nvidia.rings import Slots
 from tiledsl.codegen.nvidia.tma import CopyEngine, bulk_store
 from tiledsl.ir import ops
@@ -60,15 +60,19 @@ class BlockBuilder:
         self._facts, self._target = facts, target
         self._b = b = LaneBuilder()
         self._memory = Allocator()
-        self._engine = CopyEngine(facts)
+        self._engine = CopyEngine(facts, target)
         consumer = list(walk(grid.consumer))
         acquires = [op for op in consumer if isinstance(op, Acquire)]
+        issues = [op for op in consumer if isinstance(op, Issue) and op.unit.family is Family.MMA]
+        self._synchronous = {op.result for op in issues}
         fetched = {op.source for op in consumer if isinstance(op, Fetch)}
+        fetched |= {factor for op in issues for factor in (op.a, op.b)}
         self._fetched = {
             op.ring for op in acquires if fetched.intersection(op.results) or any(op.clips)
         }
         self._rings = {
-            ring: Slots(b, ring, self._memory) for ring in dict.fromkeys(op.ring for op in acquires)
+            ring: Slots(b, ring, self._memory, self._engine)
+            for ring in dict.fromkeys(op.ring for op in acquires)
         }
         self._warps = schedule.warps + (GROUP_WARPS if grid.producer else 0)
         self._stored_in_bulk = False
@@ -127,7 +131,7 @@ class BlockBuilder:
                 b.add(nv.PrefetchTensorMap(number))
             for slots in self._rings.values():
                 slots.initialize(producers.count, schedule.warps)
-            b.add(nv.FenceAsyncProxy())
+            b.add(self._engine.fence())
         b.add(lanes.Barrier(integer(_WHOLE_BLOCK, i32), consumers.count + producers.count))
         is_consumer = b.compute(prim.LT, consumers.warp, schedule.warps)
         b.add(lanes.If(is_consumer, tuple(consuming), tuple(producing)))
@@ -167,18 +171,22 @@ class BlockBuilder:
     def _extension(self, ctx: Context, op: ops.Op) -> bool:
         match op:
             case Fill(ring):
-                self._rings[ring].fill(ctx, op, self._engine)
+                self._rings[ring].fill(ctx, op)
             case Acquire(_, ring):
                 self._rings[ring].acquire(ctx, op)
             case Release(ring):
                 self._rings[ring].release(ctx, ring in self._fetched)
             case Stage():
-                wgmma.stage(ctx, op)
+                operands.stage(ctx, op, self._engine.fence())
             case Pack():
-                wgmma.pack(ctx, op)
+                operands.pack(ctx, op)
+            case Issue(unit=unit) if unit.family is Family.MMA:
+                mma.issue(ctx, op)
             case Issue():
                 resident = self._warps * self._schedule.blocks_per_core
                 wgmma.issue(ctx, op, thread_registers(self._target, resident))
+            case Await(made, values) if self._synchronous.intersection(values):
+                ctx[made[0]] = ctx[values[0]]
             case Await():
                 wgmma.wait(ctx, op)
             case ops.Store(access) if access.array.memory not in self._grid.ordered:

@@ -22,7 +22,7 @@ from tiledsl.codegen.nvidia.tma import CopyEngine
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.conditions import Condition, all_of
 from tiledsl.ir.dtypes import i32
-from tiledsl.ir.expr import Coord
+from tiledsl.ir.expr import Coord, coords
 from tiledsl.ir.types import Shape
 
 _BARRIER_BYTES = 8
@@ -31,8 +31,10 @@ _BARRIER_BYTES = 8
 class Slots:
     """One ring's memory. Each role steps through it with its own copy of the cursors."""
 
-    def __init__(self, b: LaneBuilder, ring: Ring, allocator: Allocator) -> None:
-        self._b, self._ring, self._allocator = b, ring, allocator
+    def __init__(
+        self, b: LaneBuilder, ring: Ring, allocator: Allocator, engine: CopyEngine
+    ) -> None:
+        self._b, self._ring, self._allocator, self._engine = b, ring, allocator, engine
         sizes = [rounded_up(buffer.bytes, SWIZZLE_ALIGNMENT) for buffer in ring.buffers]
         self._slot_bytes = sum(sizes)
         start = allocator.place(ring, self._slot_bytes * ring.slots)
@@ -63,7 +65,7 @@ class Slots:
         following = b.select(wraps, 0, b.plus(slot, 1))
         b.assign([slot], [following if self._ring.slots > 1 else integer(0, i32)])
 
-    def fill(self, ctx: Context, op: Fill, engine: CopyEngine) -> None:
+    def fill(self, ctx: Context, op: Fill) -> None:
         b, full = self._b, self._barrier(self._slot, False)
         pairs = list(zip(op.accesses, self._tiles(), strict=True))
         is_leader = b.compute(prim.EQ, ctx.threads.index, 0)
@@ -78,7 +80,7 @@ class Slots:
                     )
                     b.add(nv.MbarrierArrive(full, sum(sizes)))
                     for access, shared in pairs:
-                        fills.copy_in_bulk(ctx, engine, access, shared, full)
+                        fills.copy_in_bulk(ctx, self._engine, access, shared, full)
                 case Filler.ASYNC_COPIES:
                     for access, shared in pairs:
                         fills.copy_asynchronously(ctx, access, shared)
@@ -86,7 +88,7 @@ class Slots:
                 case Filler.LOADS:
                     for access, shared in pairs:
                         fills.copy_by_loads(ctx, access, shared)
-                    b.add(nv.FenceAsyncProxy())
+                    b.add(self._engine.fence())
                     b.add(nv.MbarrierArrive(full))
         self._advance(self._slot, self._phase)
 
@@ -94,7 +96,7 @@ class Slots:
         self._b.add(nv.MbarrierWait(self._barrier(self._slot, False), self._phase))
         if self._ring.filler is Filler.ASYNC_COPIES:
             # The producer did not wait for its copies, so it could not fence them.
-            self._b.add(nv.FenceAsyncProxy())
+            self._b.add(self._engine.fence())
         for result, shared, clips in zip(op.results, self._tiles(), op.clips, strict=True):
             ctx[result] = shared
             if clips:
@@ -113,17 +115,21 @@ def _clip(ctx: Context, shared: Swizzled, shape: Shape, clips: tuple[Condition, 
     """The engine stops at the array's edge. What lies past a span's end is zeroed here."""
     b, bounds = ctx.b, ctx.indices.bounds
     whole = all_of(*filter(None, (everywhere(clip, shape, bounds) for clip in clips)))
+    along = shared.contiguous
+    width = 1 if any(Coord(along) in clip.variables for clip in clips) else shared.vector
     with b.when(ctx.indices.test(whole.negated())):
-        with b.counting(ctx.threads.index, math.prod(shared.shape), ctx.threads.count) as number:
-            position = b.divide(number, shared.shape[1])
+        with b.counting(
+            ctx.threads.index, math.prod(shared.shape) // width, ctx.threads.count
+        ) as number:
+            row, run = b.divide(number, shared.shape[along] // width)
+            position = [row, b.times(run, width)][:: 1 if along else -1]
             element = ctx.indices.binding(
-                {Coord(0): position[0], Coord(1): position[1]}, bounds.over(shape)
+                dict(zip(coords(2), position, strict=True)), bounds.over(shape)
             )
-            is_past = element.test(all_of(*clips).negated())
-            b.add(
-                lanes.Store(
-                    shared.address(b, position, (0, 0)), (Immediate(shared.dtype, 0),), is_past
-                )
+            zeros, is_past = (
+                (Immediate(shared.dtype, 0),) * width,
+                element.test(all_of(*clips).negated()),
             )
+            b.add(lanes.Store(shared.address(b, position, (0, 0)), zeros, is_past))
         b.add(nv.FenceAsyncProxy())
         ctx.threads.barrier()

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
+from tiledsl.capability import ASYNC_COPY, TMA, Target
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.accesses import beyond_edges
@@ -46,7 +47,17 @@ class Box:
 @dataclass
 class CopyEngine:
     facts: Facts
+    target: Target
     maps: list[TensorMap] = field(default_factory=list)
+
+    @property
+    def has_rings(self) -> bool:
+        """The chips with asynchronous copies also have mbarriers."""
+        return self.target.has(ASYNC_COPY)
+
+    def fence(self) -> nv.FenceAsyncProxy | None:
+        """TMA and `wgmma` go through the async proxy, so ordinary stores need this first."""
+        return nv.FenceAsyncProxy() if self.target.has(TMA) else None
 
     def reads_transposed(self, dtype: DType) -> bool:
         return dtype.bits == 16
@@ -57,7 +68,7 @@ class CopyEngine:
     def box(self, access: PaddedAccess, contiguous: int, bounds: Bounds) -> Box | None:
         array, storage = access.array, self.facts.arrays[access.array.name]
         index = [subscript for subscript in access.index if isinstance(subscript, Expr)]
-        if not (storage.aligned and storage.forward and self.facts.small):
+        if not (storage.aligned and storage.forward and self.facts.small and self.target.has(TMA)):
             return None
         if (
             access.mask

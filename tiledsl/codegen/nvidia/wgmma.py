@@ -7,34 +7,13 @@ from tiledsl.codegen.gpu.context import Context, Packed, Tile
 from tiledsl.codegen.gpu.lanes import Address, Immediate, Operand, Register, Space
 from tiledsl.codegen.gpu.layouts import product_layouts
 from tiledsl.codegen.gpu.shared import SWIZZLE_ROWS, VECTOR_BYTES, Swizzled
-from tiledsl.codegen.gpu.staged import Await, Issue, Pack, Stage, sizes
+from tiledsl.codegen.gpu.staged import Await, Issue, sizes
 from tiledsl.codegen.nvidia import instructions as nv
 from tiledsl.ir.dtypes import i32
 from tiledsl.ir.layout import Point
 
 _ATOM_COLUMNS = 8
 _SPARE_REGISTERS = 32
-
-
-def stage(ctx: Context, op: Stage) -> None:
-    shared = Swizzled.of(op.buffer, integer(ctx.memory.place(op.buffer, op.buffer.bytes), i32))
-    # The unit reads through the async proxy, so ordinary stores need this fence first.
-    ctx.publish([(shared, ctx.tile(op.source))], nv.FenceAsyncProxy())
-    ctx[op.result] = shared
-
-
-def pack(ctx: Context, op: Pack) -> None:
-    registers, together = (
-        ctx.tile(op.source, ctx.layouts[op.result]).registers,
-        32 // op.source.dtype.bits,
-    )
-    starts = ((row, k) for row, k in registers if k % together == 0)
-    ctx[op.result] = Packed(
-        {
-            (row, k): ctx.b.pack([registers[row, k + i] for i in range(together)])
-            for row, k in starts
-        }
-    )
 
 
 def issue(ctx: Context, op: Issue, registers: int) -> None:
@@ -98,8 +77,9 @@ def _descriptor(
     """A factor from `start + offset[0]` along m or n, and from `offset[1]` along k."""
     shared = ctx[(op.a, op.b)[side]]
     assert isinstance(shared, Swizzled)
-    order = slice(None, None, -1 if bool(side) != op.transposed[side] else 1)
-    position, summed = [start, integer(0, i32)][order], [0, 1][order].index(1)
+    summed = op.summed_axis(side)
+    order = slice(None, None, 1 if summed else -1)
+    position = [start, integer(0, i32)][order]
     base = ctx.b.plus(shared.base, shared.unswizzled(ctx.b, position))
     transposed = shared.contiguous != summed
     return nv.SharedMatrix(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field, replace
 
-from tiledsl.capability import Target
+from tiledsl.capability import WGMMA, Target
 from tiledsl.codegen.gpu.programs import Order
 from tiledsl.ir.expr import Sym
 
@@ -89,7 +89,8 @@ def register_budget(
         warps // GROUP_WARPS,
     )
     options = [Registers(even, even)]
-    for kept in (40, 24) if in_bulk else (72, 56):
+    # Handing registers over came with the warpgroups.
+    for kept in () if not target.has(WGMMA) else (40, 24) if in_bulk else (72, 56):
         share = (even * (groups + 1) - kept) // groups // _REGISTER_STEP * _REGISTER_STEP
         if kept < even < share <= target.registers_per_thread:
             options.append(Registers(share, kept))

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tiledsl.capability import TMA
+from tiledsl.capability import ASYNC_COPY, TMA, Home
 from tiledsl.codegen.gpu.layouts import product_split
 from tiledsl.codegen.gpu.schedule.choices import (
     GROUP_WARPS,
@@ -23,6 +23,7 @@ _OTHER_REGISTERS = 26
 _STORE_BUFFER_BYTES = 2048
 _BARRIER_BYTES = 256
 _GROUP = 8
+_FRAGMENT_REGISTERS = 40
 _FULL_ENOUGH = 0.9
 
 
@@ -47,10 +48,12 @@ class Footprint:
             for load in work.factor_loads
             if load is step.op
         ]
+        loaded = sum(size for _, size in ringed)
+        ringed = ringed if setting.target.has(ASYNC_COPY) else []
         deepest = max((len(loops) for loops, _ in ringed), default=0)
         self.slot_bytes = sum(size for loops, size in ringed if len(loops) == deepest)
         self._outer_bytes = sum(size for _, size in ringed) - self.slot_bytes
-        self.in_bulk = all(
+        self.in_bulk = setting.target.has(TMA) and all(
             setting.facts.arrays[load.access.array.name].aligned
             and all(isinstance(s, Expr) for s in load.access.index)
             for load in work.factor_loads
@@ -59,6 +62,7 @@ class Footprint:
         packed = [dot.a for dot in self.units if not work.is_loaded(dot.a)]
         self.is_chained = bool(packed) and len(packed) < len(self.units)
         """One product feeds another, so that the second can be put off by an iteration."""
+        self.is_asynchronous = all(Home.SHARED in dot.unit.b_homes for dot in self.units)
         self._words = sizing.held_words()
         # Each thread holds a quarter of a vector that runs along a product's columns.
         columns = {dot.result.shape[1] for dot in self.units}
@@ -75,30 +79,28 @@ class Footprint:
         self._packed_words = sum(map(sizing.bytes, packed)) // 4
         staged = sum(sizing.bytes(dot.b) for dot in self.units if not work.is_loaded(dot.b))
         plain = [self._widened_factors(dot) for dot in work.dots if dot not in self.units]
-        self._scratch = staged + max([sizing.viewed_bytes(), *plain])
+        self._scratch = staged + (0 if ringed else loaded) + max([sizing.viewed_bytes(), *plain])
 
     def _widened_factors(self, dot: ops.Dot) -> int:
         """Both pass through shared memory, with a gap after each row."""
         elements = self.sizing.elements(dot.a.shape) + self.sizing.elements(dot.b.shape)
         return elements * dot.result.dtype.itemsize * 5 // 4
 
-    def split(self, dot: UnitDot, warps: int) -> tuple[int, int]:
-        """Among how many groups of warps a product's rows are shared out, and its columns."""
+    def split(self, dot: UnitDot, warps: int) -> tuple[int, int, int]:
         rows, columns = map(self.sizing.extent, dot.result.shape)
-        return product_split(rows // dot.unit.m, columns, warps // GROUP_WARPS)
+        threads = warps * self.setting.target.warp_size
+        return product_split(dot.unit, rows, columns, threads, self.is_chained)
 
     def divides_among(self, warps: int) -> bool:
         # Splitting columns would leave the next product's left factor in the wrong threads.
         splits = (self.split(dot, warps) for dot in self.units)
-        return all(
-            down * (1 if self.is_chained else across) * GROUP_WARPS == warps
-            for down, across in splits
-        )
+        return all(idle == 1 and (across == 1 or not self.is_chained) for _, across, idle in splits)
 
     def fit(self, warps: int, resident: int) -> Fit:
         setting, target = self.setting, self.setting.target
         threads, budget = warps * target.warp_size, shared_budget(target, resident)
         registers = -(-self._words // threads) + self._column_registers + _OTHER_REGISTERS
+        registers += 0 if self.is_asynchronous else _FRAGMENT_REGISTERS
         order = setting.work.order(_GROUP)
         schedule = GridSchedule(warps, resident, registers=registers, order=order)
         needed = self._scratch + self._outer_bytes + _BARRIER_BYTES
@@ -106,11 +108,16 @@ class Footprint:
         if self.slot_bytes:
             rotating = registers + self._packed_words // threads
             allowed = register_budget(target, warps, resident, self.in_bulk, rotating).consumer
-            rotates = self.is_chained and rotating <= allowed and setting.pins.get("rotate", 1) == 1
-            schedule, needed = self._ringed(schedule, needed, budget)
+            rotates = (
+                self.is_chained
+                and self.is_asynchronous
+                and rotating <= allowed
+                and setting.pins.get("rotate", 1) == 1
+            )
             schedule = replace(
                 schedule, rotates=rotates, registers=rotating if rotates else registers
             )
+            schedule, needed = self._ringed(schedule, needed, budget)
             threads += GROUP_WARPS * target.warp_size
         has_room = threads <= min(target.threads_per_block, target.threads_per_core // resident)
         return Fit(schedule, needed, needed <= budget and has_room, max(registers - allowed, 0))
@@ -145,4 +152,6 @@ class Footprint:
         )
         pairs = self.programs // columns * -(-columns // 2)
         slots = self.setting.target.cores * schedule.blocks_per_core
-        return self.programs >= _FULL_ENOUGH * 2 * -(-pairs // slots) * slots
+        # Without rotation, groups that start each program together never get out of step.
+        is_steady = schedule.rotates or not self.is_chained
+        return is_steady and self.programs >= _FULL_ENOUGH * 2 * -(-pairs // slots) * slots

@@ -20,6 +20,7 @@ from tiledsl.schedule.pins import pinned_blocks, resource_error
 
 _MOST_SPILLED = 2
 """Tiles may take this many times a core's registers. The rest spills to local memory."""
+_SMALLER = "pin smaller blocks, or loop over `tile.blocks` of a long axis"
 
 
 def choose_schedule(
@@ -84,9 +85,11 @@ def _choose(setting: Setting) -> tuple[dict[Sym, int], GridSchedule]:
         message = (
             f"its tiles need {needed} bytes at once, and a program on {target} can hold {limit}"
         )
-        raise _refusal(
-            setting, message, "pin smaller blocks, or loop over `tile.blocks` of a long axis"
-        )
+        raise _refusal(setting, message, _SMALLER)
+    if (needed := smallest.viewed_bytes()) > target.shared_memory:
+        message = f"a view moves {needed} bytes through shared memory, "
+        message += f"and {target} has {target.shared_memory}"
+        raise _refusal(setting, message, _SMALLER)
     if not work.dots:
         return streaming_schedule(setting)
     if best := quickest(setting):
@@ -97,7 +100,7 @@ def _choose(setting: Setting) -> tuple[dict[Sym, int], GridSchedule]:
 
 
 def _too_much_shared(setting: Setting, least: Candidate) -> KernelError:
-    target, advice = setting.target, "pin smaller blocks, or loop over `tile.blocks` of a long axis"
+    target, advice = setting.target, _SMALLER
     for stages in range(least.schedule.stages - 1, 0, -1):
         fewer = replace(setting, pins={**setting.pins, "stages": stages})
         if any(option.fits for option in candidates(fewer)):

@@ -4,20 +4,23 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import lru_cache
 
+from tiledsl.capability import Home, Target
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
 from tiledsl.codegen.gpu.schedule.footprint import Footprint
 from tiledsl.codegen.gpu.schedule.timing import product_time
 from tiledsl.codegen.gpu.schedule.work import Setting, Work
+from tiledsl.codegen.gpu.shared import rounded_up
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
 
 _ROWS = (16, 64, 128, 192, 256)
-_COLUMNS = (32, 64, 96, 128, 176, 192, 256)
-_SUMMED_BYTES = (128, 256)
-_PLAIN_SIZES, _PLAIN_DEPTHS = (32, 64, 128), (16,)
+_COLUMNS = (32, 64, 80, 96, 128, 176, 192, 256)
+_SUMMED_BYTES = (64, 128, 256)
+_PLAIN_SIZES, _PLAIN_DEPTHS = (4, 16, 32, 64, 128), (4, 16)
 _MOST_BLOCKINGS = 256
 
 
@@ -53,7 +56,37 @@ def candidates(setting: Setting) -> Iterator[Candidate]:
 
 
 def quickest(setting: Setting) -> Candidate | None:
-    return min((c for c in candidates(setting) if c.fits), key=lambda c: c.seconds, default=None)
+    """The search takes milliseconds, so sizes that differ by less than any block share one."""
+    others = {
+        s for over in setting.work.ranges if isinstance(over, ops.Steps) for s in over.stop.symbols
+    }
+    sizes = {
+        symbol: size if symbol in others else rounded_up(size, 64 if size > 256 else 16)
+        for symbol, size in setting.problem.sizes.items()
+    }
+    rounded = replace(setting, problem=replace(setting.problem, sizes=sizes))
+    return _search(
+        _Question(
+            repr((sizes, setting.facts, setting.pins, setting.fixed)),
+            setting.work,
+            setting.target,
+            rounded,
+        )
+    )
+
+
+@dataclass(frozen=True)
+class _Question:
+    text: str
+    work: Work
+    target: Target
+    setting: Setting = field(compare=False)
+
+
+@lru_cache(maxsize=4096)
+def _search(question: _Question) -> Candidate | None:
+    fitting = (candidate for candidate in candidates(question.setting) if candidate.fits)
+    return min(fitting, key=lambda candidate: candidate.seconds, default=None)
 
 
 def _sizes(work: Work, block: ops.Block) -> list[int]:
@@ -75,7 +108,10 @@ def _sizes(work: Work, block: ops.Block) -> list[int]:
             if not isinstance(dot, UnitDot):
                 found = _PLAIN_DEPTHS if axis == "summed" else _PLAIN_SIZES
             elif axis == "summed":
-                found = tuple(size // dot.a.dtype.itemsize for size in _SUMMED_BYTES)
+                found = tuple(
+                    size // dot.a.dtype.itemsize
+                    for size in _SUMMED_BYTES[Home.SHARED in dot.unit.b_homes :]
+                )
             else:
                 found = _ROWS if axis == "rows" else _COLUMNS
     return sorted({-(-size // block.multiple_of) * block.multiple_of for size in found})

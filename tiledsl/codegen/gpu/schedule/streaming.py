@@ -1,12 +1,10 @@
 """Schedules for grids without products, which memory bounds.
 
 Tiles grow along adjacent elements first, until each thread has enough loads in flight, but not so
-far that cores would stand idle.
+far that cores would stand idle, registers spill or the code grow long.
 """
 
 from __future__ import annotations
-
-from collections.abc import Mapping
 
 from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule, thread_registers
@@ -14,100 +12,108 @@ from tiledsl.codegen.gpu.schedule.timing import streaming_time
 from tiledsl.codegen.gpu.schedule.work import Setting, Sizing, Work
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Sym
+from tiledsl.numerics import Derived
 from tiledsl.schedule.sizes import capacity_for
 
-_LEAST_WARPS = 4
-_ELEMENTS_PER_THREAD = 32
+_LEAST_WARPS, _MOST_RESIDENT = 4, 8
 _OTHER_REGISTERS = 32
-_SMALLEST_TILE = 1024
-_MOST_RESIDENT = 8
-_NARROWEST = 128
+_SMALLEST_TILE, _NARROWEST, _NARROWEST_LOOPED = 1024, 128, 64
+
+# For each thread.
+_ELEMENTS = 32
+_HELD_WORDS = 72
+_INSTRUCTIONS = 1200
+_DERIVED_INSTRUCTIONS = 12
 
 
 def streaming_schedule(setting: Setting) -> tuple[dict[Sym, int], GridSchedule]:
-    target, work, pins = setting.target, setting.work, setting.pins
+    target, pins = setting.target, setting.pins
     blocks = {block.size: block.multiple_of for block in setting.free}
-    adjacent, rereads = adjacent_blocks(setting), _rereads(work)
-    in_grid = {
-        over.size for grid in work.grids for over in grid.ranges if isinstance(over, ops.Spans)
-    }
-
-    def programs(sizing: Sizing) -> int:
-        return sizing.count(over for grid in work.grids for over in grid.ranges)
-
-    def may_double(size: Sym) -> bool:
-        grown = setting.sized({**blocks, size: 2 * blocks[size]})
-        # With one wide block on each core, fewer rows compete for the cache between their passes.
-        widest = target.threads_per_block // target.warp_size
-        idle = 8 * _LEAST_WARPS * target.cores // max(programs(grown), 1)
-        looping = widest if rereads else min(max(idle, _LEAST_WARPS), widest)
-        warps = pins.get("warps", _LEAST_WARPS if size in in_grid else looping)
-        limit = max(warps * target.warp_size * _ELEMENTS_PER_THREAD, largest(setting, blocks))
-        elements = largest(setting, {**blocks, size: 2 * blocks[size]})
-        starves = (
-            size in in_grid and elements > _SMALLEST_TILE and programs(grown) < 4 * target.cores
-        )
-        return elements <= limit and blocks[size] < _useful(setting, size) and not starves
-
-    for sizes in (adjacent, list(reversed(blocks))):
-        while growing := [size for size in sizes if may_double(size)]:
+    for sizes in (adjacent_blocks(setting), list(reversed(blocks))):
+        while growing := [size for size in sizes if _may_double(setting, blocks, size)]:
             blocks[min(growing, key=blocks.__getitem__)] *= 2
 
     sizing = setting.sized(blocks)
-    warps = pins.get("warps") or _warps(setting, sizing.largest_tile(), rereads)
+    warps = pins.get("warps") or _warps(setting, sizing)
+    threads = warps * target.warp_size
     # Tiles that are alive together seldom all are at full width: some are recomputed, or narrow.
     words = (sizing.held_words() + 2 * sizing.largest_tile()) // 3
-    registers = -(-words // (warps * target.warp_size)) + _OTHER_REGISTERS
-    counts = range(
-        1, min(target.threads_per_core // (warps * target.warp_size), _MOST_RESIDENT) + 1
-    )
-    resident = max(
-        (n for n in counts if thread_registers(target, n * warps) >= registers), default=1
+    registers = -(-words // threads) + _OTHER_REGISTERS
+    counts = range(1, min(target.threads_per_core // threads, _MOST_RESIDENT) + 1)
+    fitting = (n for n in counts if thread_registers(target, n * warps) >= registers * 9 // 8)
+    resident = pins.get("resident") or max(
+        fitting, default=2 if registers * threads * 2 <= target.registers_per_core else 1
     )
     prediction = streaming_time(setting, sizing)
-    return blocks, GridSchedule(
-        warps, pins.get("resident", resident), registers=registers, prediction=prediction
+    return blocks, GridSchedule(warps, resident, registers=registers, prediction=prediction)
+
+
+def _threads_wanted(work: Work, sizing: Sizing) -> int:
+    """How many threads it takes to keep each one's share within bounds."""
+    instructions = sum(
+        sizing.elements(op.result.shape)
+        * (_DERIVED_INSTRUCTIONS if isinstance(op.primitive, Derived) else 1)
+        for op in (step.op for step in work.steps)
+        if isinstance(op, ops.Map)
+    )
+    return max(
+        sizing.largest_tile() // _ELEMENTS,
+        sizing.held_words() // _HELD_WORDS,
+        instructions // _INSTRUCTIONS,
+        1,
     )
 
 
-def _warps(setting: Setting, elements: int, rereads: bool) -> int:
+def _may_double(setting: Setting, blocks: dict[Sym, int], size: Sym) -> bool:
+    target, work = setting.target, setting.work
+    grown = setting.sized({**blocks, size: 2 * blocks[size]})
+    ranges = [over for grid in work.grids for over in grid.ranges]
+    programs, warps = grown.count(ranges), _LEAST_WARPS
+    if any(isinstance(over, ops.Spans) and over.size == size for over in ranges):
+        # A loop's block can still grow, so there a narrow program is no small one.
+        can_grow = any(step.loops for step in work.steps) and blocks[size] >= _NARROWEST_LOOPED
+        if programs < 4 * target.cores and (can_grow or grown.largest_tile() > _SMALLEST_TILE):
+            return False
+    else:
+        widest = target.threads_per_block // target.warp_size
+        idle = 8 * _LEAST_WARPS * target.cores // max(programs, 1)
+        # With one wide block on each core, fewer rows compete for the cache between their passes.
+        warps = widest if _rereads(work) else min(max(idle, _LEAST_WARPS), widest // 2)
+    limit = max(
+        setting.pins.get("warps", warps) * target.warp_size,
+        _threads_wanted(work, setting.sized(blocks)),
+    )
+    return _threads_wanted(work, grown) <= limit and blocks[size] < _useful(setting, size)
+
+
+def _warps(setting: Setting, sizing: Sizing) -> int:
     target = setting.target
-    wanted = -(-elements // (target.warp_size * _ELEMENTS_PER_THREAD))
+    wanted = -(-_threads_wanted(setting.work, sizing) // target.warp_size)
+    is_one_pass = not any(step.loops for step in setting.work.steps)
+    rounded = 1 << (wanted.bit_length() - 1 if is_one_pass else (wanted - 1).bit_length())
     # Fewer, fuller threads leave room for a second block, which loads while the first computes.
-    wanted = wanted // 2 if wanted == 4 * _LEAST_WARPS and not rereads else wanted
-    return min(
-        max(1 << wanted.bit_length() - 1, _LEAST_WARPS),
-        target.threads_per_block // target.warp_size,
-    )
+    rounded //= 2 if is_one_pass and rounded == 4 * _LEAST_WARPS else 1
+    return min(max(rounded, _LEAST_WARPS), target.threads_per_block // target.warp_size)
 
 
 def _rereads(work: Work) -> bool:
     """Whether two loops read one array."""
-    reads = {
-        (step.op.access.array.memory, step.loops)
-        for step in work.steps
-        if isinstance(step.op, ops.Load) and step.loops
-    }
+    looped = [step for step in work.steps if step.loops]
+    reads = {(s.op.access.array.memory, s.loops) for s in looped if isinstance(s.op, ops.Load)}
     return len({memory for memory, _ in reads}) < len(reads)
-
-
-def largest(setting: Setting, blocks: Mapping[Sym, int]) -> int:
-    return setting.sized(blocks).largest_tile()
 
 
 def _useful(setting: Setting, size: Sym) -> int:
     """The block size past which more would be only padding."""
-    lengths = [
-        over.high - over.low
-        for over in setting.work.ranges
-        if isinstance(over, ops.Spans) and over.size == size
-    ]
-    known = setting.problem.sizes
+    spans = [over for over in setting.work.ranges if isinstance(over, ops.Spans)]
+    lengths, known = (
+        [over.high - over.low for over in spans if over.size == size],
+        setting.problem.sizes,
+    )
 
     def useful(length: int) -> int:
-        size = capacity_for(length)
         even = length & -length
-        return even if even >= _NARROWEST and length < 4 * _SMALLEST_TILE else size
+        return even if even >= _NARROWEST and length < 4 * _SMALLEST_TILE else capacity_for(length)
 
     return max(
         useful(n.evaluate(known)) if n.symbols <= known.keys() else _SMALLEST_TILE for n in lengths
@@ -117,16 +123,15 @@ def _useful(setting: Setting, size: Sym) -> int:
 def adjacent_blocks(setting: Setting) -> list[Sym]:
     """The free block sizes that run along adjacent elements of some array."""
     lengths: set[Sym] = set()
-    for op in (step.op for step in setting.work.steps):
-        if (
-            isinstance(op, ops.Load | ops.Store | ops.Atomic)
-            and sum(n != ONE for n in op.access.shape) == setting.work.rank
-        ):
-            axis = contiguous_axis(op.access, setting.facts)
-            lengths |= set() if axis is None else op.access.shape[axis].symbols
-    spans = [
-        over
-        for over in setting.work.ranges
-        if isinstance(over, ops.Spans) and over.length in lengths
-    ]
-    return [block.size for block in setting.free if any(over.size == block.size for over in spans)]
+    accesses = (
+        s.op.access
+        for s in setting.work.steps
+        if isinstance(s.op, ops.Load | ops.Store | ops.Atomic)
+    )
+    for access in accesses:
+        axis = contiguous_axis(access, setting.facts)
+        if axis is not None and sum(n != ONE for n in access.shape) == setting.work.rank:
+            lengths |= access.shape[axis].symbols
+    spans = [over for over in setting.work.ranges if isinstance(over, ops.Spans)]
+    sizes = {over.size for over in spans if over.length in lengths}
+    return [block.size for block in setting.free if block.size in sizes]

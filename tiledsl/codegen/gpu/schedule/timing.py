@@ -12,7 +12,8 @@ from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops
 from tiledsl.numerics import Derived
 
-LAUNCH_SECONDS = 4e-6
+# The constants are fitted to about 180 timings of products and attention, under many schedules.
+LAUNCH_SECONDS = 6e-6
 """From the start of a launch to its first program, and from its last to the end."""
 _SUSTAINED = 0.86
 """The share of their peak that memory and, under its power limit, the matrix unit keep up."""
@@ -20,12 +21,14 @@ _COALESCED = 2.2
 """Cores that load the same tile at about the same time share one read of the cache."""
 _DERIVED_INSTRUCTIONS = 3
 _SHARED_BYTES_PER_CLOCK, _CORE_BYTES_PER_CLOCK = 128, 64
+_ISSUE_STALLS = 1.25
+_ALONE, _IN_STEP, _TWO_BLOCKS = 1.3, 1.15, 1.15
+"""What it costs to have one group of warps, groups that move together, or two blocks on a core."""
 
 # In clocks of one core.
-_LOAD_LATENCY = 1100
-_PRODUCT = 20
-_CHAINED_ITERATION = 300
-_PROGRAM = 700
+_LOAD_LATENCY = 750
+_PRODUCT, _CHAINED_ITERATION = 20, 1150
+_PROGRAM, _CHAINED_PROGRAM, _NEW_BLOCK, _CLIPPED = 600, 2500, 1000, 4000
 
 
 def _overlapped(a: float, b: float, sharpness: int = 4) -> float:
@@ -108,56 +111,74 @@ def _matrix_clocks(footprint: Footprint, warps: int) -> float:
     for step in work.steps:
         if isinstance(dot := step.op, UnitDot):
             operations = 2 * sizing.elements(dot.a.shape) * sizing.extent(dot.b.shape[1])
-            down, across = footprint.split(dot, warps)
-            # Each instruction reads its own copy of the right factor, and of a loaded left one.
-            read = sizing.bytes(dot.b) * sizing.extent(dot.a.shape[0]) // dot.unit.m
-            read += sizing.bytes(dot.a) * across * work.is_loaded(dot.a)
-            busy = _overlapped(
-                operations / dot.unit.rate / _SUSTAINED, read / _SHARED_BYTES_PER_CLOCK, 8
+            down, across, idle = footprint.split(dot, warps)
+            # Each instruction, or else each warp, reads its own copy of a factor in shared memory.
+            readers = (
+                sizing.extent(dot.a.shape[0]) // dot.unit.m if footprint.is_asynchronous else down
             )
-            clocks += sizing.count(step.loops) * (
-                warps // GROUP_WARPS // (down * across) * busy + _PRODUCT
+            read = sizing.bytes(dot.b) * readers + sizing.bytes(dot.a) * across * work.is_loaded(
+                dot.a
             )
+            multiplying, reading = (
+                operations / dot.unit.rate / _SUSTAINED,
+                read / _SHARED_BYTES_PER_CLOCK,
+            )
+            busy = _overlapped(multiplying, reading, 8 if footprint.is_asynchronous else 2)
+            clocks += sizing.count(step.loops) * (idle * busy + _PRODUCT)
     return clocks
+
+
+def _loading_clocks(footprint: Footprint, schedule: GridSchedule, together: int) -> float:
+    target, sizing = footprint.setting.target, footprint.sizing
+    busy_cores = max(min(footprint.programs, target.cores), 1)
+    rate = min(
+        _COALESCED * target.cache_bandwidth / target.clock / busy_cores, _CORE_BYTES_PER_CLOCK
+    )
+    if footprint.slot_bytes:
+        # The consumers hold a slot, and a second while the products of the first are in flight.
+        holds_two = footprint.is_asynchronous and not footprint.is_chained
+        ahead = max(schedule.stages - (1.7 if holds_two else 0.5), 0.25)
+        rate = min(rate, ahead * footprint.slot_bytes * together / _LOAD_LATENCY)
+    loads = [
+        (s.loops, s.op.result) for s in footprint.setting.work.steps if isinstance(s.op, ops.Load)
+    ]
+    return sum(sizing.count(loops) * sizing.loaded_bytes(tile) for loops, tile in loads) / rate
+
+
+def _edge_clocks(footprint: Footprint, schedule: GridSchedule, iteration: float) -> float:
+    """What a program costs beside its loops' steady state. `iteration` is one's arithmetic."""
+    setting, sizing = footprint.setting, footprint.sizing
+    outside = _vector_clocks(setting, sizing, looped=False) * (1 if schedule.store_buffers else 4)
+    clocks = outside + _PROGRAM + _NEW_BLOCK * (not schedule.persistent)
+    if not footprint.is_chained:
+        return clocks
+    is_ragged = sizing.has_ragged_loop
+    is_clipped = is_ragged and schedule.order.uneven
+    return clocks + _CHAINED_PROGRAM + is_ragged * 2 * iteration + is_clipped * _CLIPPED
 
 
 def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
     setting, sizing, programs = footprint.setting, footprint.sizing, footprint.programs
-    target, steps = setting.target, setting.work.steps
-    each = -(-programs // target.cores)
-    together = max(min(schedule.blocks_per_core, each), 1)
-    iterations = max(sizing.count(step.loops) for step in steps)
-
-    rate = min(
-        _COALESCED * target.cache_bandwidth / target.clock / max(min(programs, target.cores), 1),
-        _CORE_BYTES_PER_CLOCK,
-    )
-    if footprint.slot_bytes:
-        # The consumers hold a slot, and a second while the products of the first are in flight.
-        ahead = schedule.stages - (0.5 if footprint.is_chained else 1.75)
-        rate = min(rate, max(ahead, 0.25) * footprint.slot_bytes * together / _LOAD_LATENCY)
-    loads = [(step.loops, step.op.result) for step in steps if isinstance(step.op, ops.Load)]
-    loading = sum(sizing.count(loops) * sizing.loaded_bytes(tile) for loops, tile in loads) / rate
+    share = programs / setting.target.cores
+    # Uneven programs start longest first, so the last wave is short.
+    each = share + 0.5 if schedule.order.uneven and not schedule.persistent else math.ceil(share)
+    together = max(min(schedule.blocks_per_core, math.ceil(share)), 1)
+    groups = max(schedule.warps // GROUP_WARPS * together, 1)
+    iterations = max(sizing.count(step.loops) for step in setting.work.steps)
 
     matrix = _matrix_clocks(footprint, schedule.warps)
-    inner, outer = (_vector_clocks(setting, sizing, looped) for looped in (True, False))
-    groups = max(schedule.warps // GROUP_WARPS * together, 1)
+    vector = _vector_clocks(setting, sizing, looped=True) * _ISSUE_STALLS
+    loading = _loading_clocks(footprint, schedule, together)
+    busy = _overlapped(matrix, vector) * (_ALONE if groups == 1 else 1)
     if footprint.is_chained:
         # A group does its products and its arithmetic mostly in turn. The others fill the gaps.
-        alone = (
-            matrix * (1 if schedule.rotates else 1.25)
-            + inner
-            + iterations * _CHAINED_ITERATION * schedule.warps / GROUP_WARPS
+        turns = (matrix * (0.55 if schedule.rotates else 1) + vector) / groups
+        turns += iterations * _CHAINED_ITERATION / together
+        busy = _overlapped(
+            busy, turns * (_IN_STEP if schedule.persistent and not schedule.rotates else 1)
         )
-        busy = _overlapped(_overlapped(matrix, inner * 0.75), alone / groups, 3)
-    else:
-        busy = _overlapped(matrix, inner * (1 + 1 / groups**2))
     steady = _overlapped(busy, loading, 8)
-    edges = outer * (1.5 if schedule.store_buffers else 4) + _PROGRAM
-    program = steady + edges if together == 1 else _overlapped(steady, edges + inner, 2) * 1.02
-    parts = {
-        "matrix unit": each * matrix,
-        "arithmetic": each * (inner + outer),
-        "cache": each * loading,
-    }
+    edges = _edge_clocks(footprint, schedule, vector / max(iterations, 1))
+    program = steady + edges if together == 1 else _overlapped(steady, edges, 2) * _TWO_BLOCKS
+    parts = {"matrix unit": each * matrix, "arithmetic": each * vector, "cache": each * loading}
     return _prediction(setting, sizing, programs, each * program + _LOAD_LATENCY, parts)

@@ -21,8 +21,8 @@ from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import definitions, free_values, regions, results
 from tiledsl.ir.types import Shape, Value
 
-_UNKNOWN_COUNT = 8
-"""The guess for a loop whose bounds are loaded."""
+_UNKNOWN_COUNT, _UNKNOWN_LENGTH = 8, 2048
+"""The guesses for a loop whose bounds are loaded: over steps, and over blocks."""
 
 
 @dataclass(frozen=True)
@@ -188,6 +188,9 @@ class Sizing:
         )
         self._counts: dict[ops.Range | None, int] = {None: _UNKNOWN_COUNT}
         self._extents: dict[Expr, int] = {}
+        self.has_ragged_loop = False
+        """The last block of some loop is likely to be a short one."""
+        grid_ranges = [over for grid in self._work.grids for over in grid.ranges]
         for over in self._work.ranges:
             spans = isinstance(over, ops.Spans)
             ends = (
@@ -197,10 +200,19 @@ class Sizing:
             )
             self._counts[over] = _UNKNOWN_COUNT
             if isinstance(over, ops.Spans):
-                self._largest[over.length] = typical[over.length] = over.size.evaluate(sizes)
+                self._largest[over.length] = typical[over.length] = size = over.size.evaluate(sizes)
+                self._counts[over] = -(-_UNKNOWN_LENGTH // size)
             if all(end.symbols <= typical.keys() for end in ends):
                 low, high, step = (end.evaluate(typical) for end in ends)
                 self._counts[over] = count = max(-((low - high) // step), 0) if step else 0
+                if isinstance(over, ops.Spans) and over not in grid_ranges:
+                    # Its length may change from one program to the next, by their block size.
+                    steps = (
+                        typical[r.length]
+                        for r in grid_ranges
+                        if isinstance(r, ops.Spans) and r.start in (over.high - over.low).symbols
+                    )
+                    self.has_ragged_loop |= math.gcd(high - low, *steps) % step != 0
                 middle = max(count - 1, 0) // 2
                 typical.update(
                     zip(

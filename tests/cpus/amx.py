@@ -19,7 +19,7 @@ _PRODUCTS = {
 }
 
 
-def _bytes_at(address, count):
+def bytes_at(address, count):
     return np.ctypeslib.as_array((ctypes.c_uint8 * count).from_address(address))
 
 
@@ -74,7 +74,7 @@ class Amx:
         return call
 
     def _configure(self, address):
-        record = _bytes_at(address, 64)
+        record = bytes_at(address, 64)
         widths, heights = record[16:48].view(np.uint16), record[48:]
         if record[0] != 1 or record[1:16].any() or widths[8:].any() or heights[8:].any():
             raise ValueError("a reserved field is set")
@@ -85,11 +85,11 @@ class Amx:
 
     def _load(self, tile, address, stride):
         for number, row in enumerate(self.registers[tile]):
-            row[:] = _bytes_at(address + number * stride, len(row))
+            row[:] = bytes_at(address + number * stride, len(row))
 
     def _store(self, tile, address, stride):
         for number, row in enumerate(self.registers[tile]):
-            _bytes_at(address + number * stride, len(row))[:] = row
+            bytes_at(address + number * stride, len(row))[:] = row
 
     def _product(self, narrow, wide):
         def multiply(c, a, b):

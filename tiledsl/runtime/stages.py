@@ -10,6 +10,7 @@ from functools import cached_property
 
 from tiledsl import cache, capability, check, frontend
 from tiledsl.capability import Target
+from tiledsl.capability.requirement import demands
 from tiledsl.codegen.backend import Backend, Code, Plan, Problem
 from tiledsl.codegen.llvm import worker
 from tiledsl.errors import ArgumentError, Diagnostic, KernelError, KernelWarning, TargetError
@@ -18,6 +19,7 @@ from tiledsl.ir import ops, traversal
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.printer import to_text
 from tiledsl.ir.verifier import verify
+from tiledsl.numerics.reproducible import make_reproducible
 from tiledsl.runtime.backends import backend_for
 from tiledsl.runtime.dims import variadic_dim
 from tiledsl.runtime.findings import Sites
@@ -80,6 +82,8 @@ def specialize(
         _refuse_unsafe_aliases(binding, proofs, apart)
     _refuse_errors(proofs.diagnostics, kernel, target)
     kernel, sites = instrument(proofs.apply(kernel), checked)
+    if demands([text for text, _ in kernel.requires], capability.REPRODUCIBLE):
+        kernel = make_reproducible(kernel)
     kernel = split_leading_axes(kernel, _leading_parts(definition, binding))
     verify(kernel)
     doubts = tuple(d for d in proofs.diagnostics if d.severity == "warning")

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 
 from tiledsl.codegen.cpu.chip import Chip
+from tiledsl.codegen.cpu.soft_fma import soft_fma
 from tiledsl.codegen.cpu.symbols import alike
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
@@ -12,7 +13,7 @@ from tiledsl.codegen.llvm.primitives import emit_primitive
 from tiledsl.ir import ops
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.dtypes import DType, f16, f32
-from tiledsl.ir.primitives import CAST, MAXIMUM, MINIMUM, Primitive
+from tiledsl.ir.primitives import CAST, FMA, MAXIMUM, MINIMUM, Primitive
 from tiledsl.ir.types import Value
 from tiledsl.numerics import SCALE, legalize
 
@@ -113,6 +114,8 @@ class Arithmetic:
         if op.primitive is SCALE:
             return self._by_register(self._scale, operands)
         source, result = op.operands[-1].dtype, op.result.dtype
+        if op.primitive is FMA and result is f32 and not self._chip.has_fma:
+            return soft_fma(self._f, *operands)
         return emit_primitive(self._f, op.primitive, operands, source, result, contract=True)
 
     def _scale(self, x: ll.Value, power: ll.Value) -> ll.Value:

@@ -37,6 +37,10 @@ class Chip:
         """Whether an access under a mask is as fast as a plain one."""
         return self.has("avx512bw")
 
+    @property
+    def has_fma(self) -> bool:
+        return self.has("fma") or self.has("neon")
+
     def has(self, feature: str) -> bool:
         """Whether it has an extension, by LLVM's name."""
         return feature in self.target.llvm.enabled

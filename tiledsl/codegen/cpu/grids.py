@@ -29,12 +29,13 @@ from tiledsl.codegen.llvm.builder import Function
 from tiledsl.codegen.llvm.module import Module
 from tiledsl.ir import ops
 from tiledsl.ir.dtypes import bool_
-from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, as_expr, minimum
+from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, as_expr, maximum, minimum
 from tiledsl.ir.simplify import simplify, written_memory
 from tiledsl.ir.traversal import results, walk
 
 RUN_PARAMETERS = (ll.PTR, ll.PTR, ll.I64, ll.I64, ll.I32, ll.PTR, ll.PTR)
 
+_VAST = 1 << 62
 _FUEL = 1 << 20
 """What is used up between two polls: 1 by an iteration on scalars, and more by one on tiles."""
 _TILE_FUEL, _DOT_FUEL = 1 << 11, 1 << 16
@@ -63,9 +64,7 @@ class GridLowering:
         self._body = hoist_reductions(simplify(grid.body))
         self._fusion = Fusion(self._body)
 
-        self._f = f = Function(
-            module, self._names[1], RUN_PARAMETERS, attributes={"nounwind": None}
-        )
+        self._f = f = _exported(module, self._names[1], RUN_PARAMETERS)
         self._symbols = _captured_symbols(f, captures)
         workspace = Workspace(self._symbols, chip, f.parameters[1])
         arrays = self._arrays(dict(choices.unit_axes))
@@ -177,13 +176,19 @@ class GridLowering:
         return arrays
 
     def _measure(self) -> None:
-        f = Function(self._module, self._names[0], [ll.PTR, ll.PTR], attributes={"nounwind": None})
+        f = _exported(self._module, self._names[0], (ll.PTR, ll.PTR))
         symbols = _captured_symbols(f, self._captures)
         programs = _product(symbols, [*(over.count for over in self._grid.ranges), self._shards])
         needs = programs, symbols.emit(self._tiles.workspace.size), symbols.emit(self._own.threads)
         for place, value in enumerate(needs):
             f.store(value, f.offset(f.parameters[1], place, ll.I64))
         f.ret()
+
+
+def _exported(module: Module, name: str, parameters: Sequence[ll.Type]) -> Function:
+    """With an export, a WebAssembly object needs no linker. Other targets ignore the attribute."""
+    attributes = {"nounwind": None, "wasm-export-name": name}
+    return Function(module, name, parameters, attributes=attributes)
 
 
 def _captured_symbols(f: Function, captures: Captures) -> Symbols:
@@ -197,10 +202,10 @@ def _captured_symbols(f: Function, captures: Captures) -> Symbols:
 
 def _product(symbols: Symbols, counts: Sequence[Expr]) -> ll.Value:
     """It saturates, so that a vast grid runs until it is interrupted rather than not at all."""
-    total, whole = ll.constant(ll.I64, 1), ll.constant(ll.I32, 0)
-    for count in counts:
-        total = symbols.f.lanewise("smul.fix.sat", total, symbols.emit(count), whole)
-    return total
+    total = counts[0]
+    for count in counts[1:]:
+        total = symbols.computed(minimum(total, as_expr(_VAST) // maximum(count, 1)) * count)
+    return symbols.emit(total)
 
 
 def _holds_grid(region: ops.Region) -> bool:

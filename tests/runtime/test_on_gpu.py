@@ -23,6 +23,10 @@ def scaled(x: In[f32, N], y: Out[f32, N], by: float = 2.0):
         y[n] = x[n] * by
 
 
+def unchanged(x):
+    return x
+
+
 def numbers(*shape, dtype=torch.float32):
     return torch.randint(-4, 5, shape, device="cuda").to(dtype)
 
@@ -63,7 +67,7 @@ def test_tensor_maps_follow_the_arrays_from_call_to_call():
     kept = []
     for start in (0, 8, 256 * 128, 8 + 2 * 256 * 128, 0):
         x, w = memory[start:][: 256 * 128].view(256, 128), numbers(384, 128, dtype=torch.bfloat16)
-        kept += [w, y := accepted.linear(x, w)]
+        kept += [w, y := accepted.linear(x, w, activation=unchanged)]
         torch.testing.assert_close(y, (x.double() @ w.double().T).bfloat16(), rtol=0, atol=0)
 
 

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 from tiledsl import check
 from tiledsl.capability import Target, load_target
@@ -24,6 +24,11 @@ from tiledsl.runtime.promises import is_checked
 from tiledsl.runtime.scalars import describe
 from tiledsl.runtime.staging import Staged
 from tiledsl.runtime.warm import MISS, Replays
+
+if TYPE_CHECKING:
+    from tiledsl.codegen.backend import Plan, Problem
+    from tiledsl.explain.explanation import Explanation
+    from tiledsl.runtime.stages import Specialization
 
 Function = Callable[..., object]
 TargetName = str | os.PathLike[str] | Target
@@ -134,15 +139,17 @@ class Kernel:
 
     def compile(self, target: TargetName, /, *args: Any, **kwargs: Any) -> Compilation:
         """Compiles it for arrays like these, wherever they are. It needs no device."""
-        signature = self.definition.signature
-        with self._naming_errors():
-            call = bind(signature, by_name(signature, args, kwargs))
-            special = self._family.specializations.get(
-                call.binding, load_target(target), is_checked()
-            )
-            code = special.compile(self._planner.plan(special, problem_of(call, special)))
+        special, _, plan = self._planned(target, args, kwargs)
+        code = special.compile(plan)
         asm = special.backend.assembly(code, special.target)
         return Compilation(special.text, code.llvm, asm, code.binary)
+
+    def explain(self, target: TargetName, /, *args: Any, **kwargs: Any) -> Explanation:
+        """Its schedule, instructions, fallbacks and predicted time. It needs no device."""
+        from tiledsl.explain import explain
+
+        special, problem, plan = self._planned(target, args, kwargs)
+        return explain(special.kernel, plan, problem, special.target)
 
     def __deepcopy__(self, memo: object) -> Kernel:
         return self
@@ -176,6 +183,17 @@ class Kernel:
         allocated = prepared.run()
         self._replays.remember(signature, prepared, args, kwargs)
         return call.returned(allocated)
+
+    def _planned(
+        self, target: TargetName, args: tuple[object, ...], kwargs: Mapping[str, object]
+    ) -> tuple[Specialization, Problem, Plan]:
+        signature = self.definition.signature
+        with self._naming_errors():
+            call = bind(signature, by_name(signature, args, kwargs))
+            specializations = self._family.specializations
+            special = specializations.get(call.binding, load_target(target), is_checked())
+            problem = problem_of(call, special)
+            return special, problem, self._planner.plan(special, problem)
 
     def _variant(self, options: _Options) -> Kernel:
         return self._family.variants.get(options, lambda: Kernel(self._family, options))

@@ -1,6 +1,7 @@
 """Random kernels, as source: correct ways to cover an array, with mistakes sprinkled in."""
 
 import random
+import re
 from dataclasses import dataclass, field
 
 HEADER = """\
@@ -155,7 +156,7 @@ class _Generator:
             self.emit(depth, f"for {names} in tile.grid({ranges}):", loops)
             depth += 1
         for name, over in sequential:
-            self.emit(depth, f"for {name} in {over}:", [(name, over)])
+            self.loop(depth, name, over)
             depth += 1
         for axis in chosen:
             if axis.condition and not self.slip():
@@ -163,6 +164,20 @@ class _Generator:
                 depth += 1
         for number in range(rng.choice([1, 1, 2, 3])):
             self.statement(depth, chosen, first=not number, leaves=bool(sequential))
+
+    def loop(self, depth, name, over):
+        """A loop over `range(n)` may be written with a counter of its own."""
+        stop = re.fullmatch(r"range\(([^,]*)\)", over)
+        if not stop or self.rng.random() < 0.7:
+            self.emit(depth, f"for {name} in {over}:", [(name, over)])
+            return
+        counter, step = f"{name}_next", self.rng.choice(["2", f"1 + {name}"]) if self.slip() else 1
+        self.affine &= name not in str(step)
+        header = self.rng.choice([f"while {counter} < {stop[1]}:", f"for {name}_turn in {over}:"])
+        self.emit(depth, f"{counter} = 0")
+        self.emit(depth, header, [(name, over)])
+        self.emit(depth + 1, f"{name} = {counter}")
+        self.emit(depth + 1, f"{counter} += {step}")
 
     def emit(self, depth, line, loops=()):
         self.lines.append("    " * depth + line)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from tiledsl.check.judge import Judge, Witness
 from tiledsl.check.model.logic import within
 from tiledsl.check.model.places import Site
+from tiledsl.check.model.vocabulary import NO_PROMISES
 from tiledsl.errors import Diagnostic
 from tiledsl.ir.conditions import Condition
 
@@ -17,7 +18,7 @@ def needed_guards(judge: Judge, site: Site) -> tuple[int, ...]:
     return tuple(
         axis
         for axis in access.guarded
-        if not judge.excludes(_leaves(site, axis), promises={}, quick=access.may_leave)
+        if not judge.excludes(_leaves(site, axis), NO_PROMISES, quick=access.may_leave)
     )
 
 
@@ -33,7 +34,7 @@ def bounds_finding(judge: Judge, site: Site, axes: tuple[int, ...]) -> Diagnosti
         f"the index on axis {', '.join(map(str, axes))} of {site.array.name} is guarded",
         site.op.at,
         "note",
-        detail=f"{judge.doubt(_leaves(site, axes[0]))}; out of range, it {effect}",
+        detail=f"{judge.doubt(_leaves(site, axes[0]), NO_PROMISES)}; out of range, it {effect}",
     )
 
 
@@ -43,7 +44,7 @@ def unmet_requirements(judge: Judge) -> Iterator[Diagnostic]:
     for op, place, condition in judge.model.demands:
         line = op.at and (op.code, op.at.file, op.at.line, op.at.caller)
         fault = [condition.negated(), *place.facts]
-        if line in failed or judge.excludes(fault, promises={}):
+        if line in failed or judge.excludes(fault, NO_PROMISES):
             continue
         failed.add(line or op)
         if witness := judge.witness(fault, place.counters):
@@ -53,7 +54,7 @@ def unmet_requirements(judge: Judge) -> Iterator[Diagnostic]:
                 witness.sentence(turns and f"at {turns}"),
             )
         else:
-            fields, detail = None, f"this is not proved: {judge.doubt(fault)}"
+            fields, detail = None, f"this is not proved: {judge.doubt(fault, NO_PROMISES)}"
         yield Diagnostic(op.code, op.message, op.at, witness=fields, detail=detail, help=op.help)
 
 

@@ -5,7 +5,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
@@ -14,11 +13,12 @@ from tiledsl.check.judge import Judge, Witness
 from tiledsl.check.model.intervals import Interval
 from tiledsl.check.model.logic import FALSE, TRUE, both, coincide, conjuncts, either, inside
 from tiledsl.check.model.places import Site
+from tiledsl.check.model.vocabulary import NO_PROMISES
 from tiledsl.check.solver import Answer, Values
 from tiledsl.errors import Diagnostic
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Compare, Condition, Relation, equal, less
-from tiledsl.ir.expr import ONE, Expr, Sym, as_expr
+from tiledsl.ir.expr import Expr, Sym, as_expr
 from tiledsl.ir.traversal import users
 from tiledsl.ir.types import Array
 
@@ -52,9 +52,8 @@ def coverage(judge: Judge, array: Array, raced: bool) -> Iterator[Diagnostic]:
     extents = model.extents[array.name]
     element = tuple(judge.vocabulary.variable(Interval(0, ops.DIM_LIMIT)) for _ in extents)
     facts = model.root.facts + conjuncts(inside(element, extents))
-    if any(judge.vocabulary.wraps(site.place.facts + site.index) for site in sites):
-        # An array that is written does not overlap itself, so its elements can be counted.
-        facts += (less(math.prod(extents, start=ONE), 1 << 63),)
+    if any(judge.vocabulary.wrapped(site.place.facts + site.index) for site in sites):
+        facts += model.counts
     writers = [_writer(judge, site, 0) for site in sites if site.writes]
     verdict = _settle(judge, _Need(element, facts, element), writers, ())
     if verdict is not True:
@@ -151,7 +150,9 @@ def _miss(judge: Judge, need: _Need, writer: _Writer, turn: Mapping[Sym, Expr]) 
     hit = [*writer.facts, coincide(writer.index, need.element)]
     parts = conjuncts(*judge.vocabulary.substitute(hit, turn))
     failures = (part.negated() for part in parts if part not in need.facts)
-    return either(*(f for f in failures if not judge.excludes([f, *need.facts], {}, quick=True)))
+    return either(
+        *(f for f in failures if not judge.excludes([f, *need.facts], NO_PROMISES, quick=True))
+    )
 
 
 def _refute(
@@ -166,28 +167,30 @@ def _refute(
     steered = [w for w in writers if judge.vocabulary.unknowns(w.facts + w.index)]
     runs = [either(*(both(*writer.facts) for writer in steered))] if steered else []
     elsewhere = [_miss(judge, need, r, _guess(judge, need, r, False)) for r in rivals]
+    confirmed = None
     for _ in range(_MOST_ROUNDS):
-        witness = judge.witness([*misses, *elsewhere, *need.facts], need.variables, runs)
+        # Shrinking is slow, so it waits until there is something to shrink.
+        fault = [*misses, *elsewhere, *need.facts]
+        witness = judge.witness(fault, need.variables, runs, roughly=confirmed is None)
         if witness is None:
             break
         variables = (*(item.variable for item in judge.model.inputs), *need.variables)
         fixed = {variable: as_expr(witness[variable]) for variable in variables}
         for writer in (*writers, *rivals):
-            hit = judge.vocabulary.substitute(
-                [coincide(writer.index, need.element), *writer.facts], fixed
-            )
-            found = judge.example(hit, judge.promises)
+            hit = [coincide(writer.index, need.element), *writer.facts]
+            found = judge.example(judge.vocabulary.substitute(hit, fixed), judge.promises)
+            if found is Answer.UNDECIDED:
+                return confirmed or False
             if isinstance(found, Values):
                 turn = {variable: as_expr(found[variable]) for variable in writer.counts}
-                (misses if writer in writers else elsewhere).append(
-                    _miss(judge, need, writer, turn)
-                )
+                miss = _miss(judge, need, writer, turn)
+                (misses if writer in writers else elsewhere).append(miss)
                 break
-            if found is Answer.UNDECIDED:
-                return False
         else:
-            return witness
-    return judge.excludes([*misses, *need.facts], judge.promises)
+            if confirmed:
+                return witness
+            confirmed = witness
+    return confirmed or judge.excludes([*misses, *need.facts], judge.promises)
 
 
 def _unwritten(

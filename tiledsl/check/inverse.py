@@ -7,13 +7,14 @@ A guess is only ever tried, never trusted, so nothing here bears on soundness.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterable, Mapping
 
+from tiledsl.check.model.indices import ratio
 from tiledsl.check.model.intervals import Interval
+from tiledsl.check.model.logic import map_atoms
 from tiledsl.check.model.reading import Model
 from tiledsl.check.model.vocabulary import Named, Wrapped
-from tiledsl.ir.expr import ONE, ZERO, Apply, Atom, Expr, Operator, Sym, as_expr
+from tiledsl.ir.expr import ONE, ZERO, Apply, Atom, Expr, Operator, Sym
 
 
 def invert(
@@ -29,7 +30,7 @@ def invert(
     """
     inversion = _Inversion(model, counts)
     for stage in stages:
-        inversion.solve(inversion.opened(stage))
+        inversion.solve(list(map(inversion.opened, stage)))
     inversion.solve(inversion.divisions)
     for variable, count in counts.items():
         if variable not in inversion.values:
@@ -54,13 +55,6 @@ class _Inversion:
         earlier = substitute(self.values.values(), {variable: value})
         self.values = {**dict(zip(self.values, earlier, strict=True)), variable: value}
 
-    def opened(self, equations: Iterable[Expr]) -> list[Expr]:
-        equations = list(equations)
-        # Short divisors come first, since longer ones may be taken through them.
-        for atom in sorted((a for e in equations for a in e.atoms()), key=lambda a: len(str(a))):
-            self._opened_atom(atom)
-        return list(map(self._opened, equations))
-
     def solve(self, equations: list[Expr]) -> None:
         while equations:
             equations = list(self._vocabulary.substitute(equations, self.values))
@@ -73,34 +67,25 @@ class _Inversion:
             s in self._counts and s not in self.values for s in self._vocabulary.reach([expr])
         )
 
-    def _opened(self, expr: Expr) -> Expr:
+    def opened(self, expr: Expr) -> Expr:
         """`expr` with the free variables laid bare, and a new one for each `//` and `%` of them."""
-        terms = (
-            math.prod(map(self._opened_atom, atoms), start=as_expr(n)) for atoms, n in expr.terms
-        )
-        return sum(terms, ZERO)
+        return map_atoms(expr, self._opened_atom)
 
     def _opened_atom(self, atom: Atom) -> Expr:
         match self._vocabulary.meanings.get(atom) if isinstance(atom, Sym) else atom:
             case Named(Apply(Operator.MIN)):
                 pass  # A span's length, which cancels against the count of its positions.
             case Named(expr) | Wrapped(expr, _) if self._free(expr):
-                return self._opened(expr)
+                return self.opened(expr)
             case Apply(Operator.MIN | Operator.MAX, left, right) if self._free(atom):
-                return self._opened(left if self._free(left) else right)
+                return self.opened(left if self._free(left) else right)
             case Apply(operator, left, right) if self._free(left) and not self._free(right):
-                return self._divided(self._opened(left), right)[operator is Operator.MOD]
+                return self._divided(self.opened(left), right)[operator is Operator.MOD]
         return atom
 
     def _divided(self, dividend: Expr, divisor: Expr) -> tuple[Expr, Expr]:
-        if isinstance(divisor, Sym) and isinstance(
-            meaning := self._vocabulary.meanings.get(divisor), Wrapped
-        ):
-            divisor = meaning.expr
-        for (left, right), (quotient, remainder) in list(self._quotients.items()):
-            if left == dividend and (ratio := _ratio(divisor, right)):
-                outer, inner = (quotient, ZERO) if ratio == ONE else self._divided(quotient, ratio)
-                return outer, inner * right + remainder
+        if (dividend, divisor) in self._quotients:
+            return self._quotients[dividend, divisor]
         quotient, remainder = (self._vocabulary.variable(Interval(0, 0)) for _ in range(2))
         self._counts.update({quotient: None, remainder: divisor})
         self._quotients[dividend, divisor] = quotient, remainder
@@ -123,6 +108,11 @@ class _Inversion:
 
         return {variable: slopes[variable] for variable in sorted(slopes, key=weight)}
 
+    def _sign(self, stride: Expr) -> int:
+        low, high = self._vocabulary.interval(stride)
+        leading = max(stride.terms, key=lambda term: len(term[0]))[1]
+        return 1 if low >= 0 or (high > 0 and leading > 0) else -1
+
     def _magnitude(self, stride: Expr) -> tuple[int, ...]:
         """Takes a block size for a little more than 1, and a dim for more than any number."""
         return max(
@@ -135,44 +125,28 @@ class _Inversion:
         slopes = self._slopes(equation)
         if not slopes:
             return
-        signs = [_sign(slope) for v, slope in slopes.items() if self._counts[v]] or [1]
+        signs = [self._sign(slope) for v, slope in slopes.items() if self._counts[v]] or [1]
         sign = signs[-1]
         number = (sum((v * slope for v, slope in slopes.items()), ZERO) - equation) * sign
         tops: dict[Sym, Expr] = {}
         for variable, slope in slopes.items():
-            if _sign(slope) != sign:
+            if self._sign(slope) != sign:
                 count = self._counts[variable]
                 tops[variable] = (
                     self._vocabulary.substitute([count - 1], self.values)[0] if count else ZERO
                 )
                 number -= slope * sign * tops[variable]
-        digits = _digits(number, [slope * _sign(slope) for slope in slopes.values()])
+        digits = _digits(number, [slope * self._sign(slope) for slope in slopes.values()])
         for variable, digit in zip(slopes, digits, strict=True):
             self.assign(variable, tops[variable] - digit if variable in tops else digit)
-
-
-def _sign(stride: Expr) -> int:
-    return 1 if max(stride.terms, key=lambda term: len(term[0]))[1] > 0 else -1
-
-
-def _ratio(multiple: Expr, unit: Expr) -> Expr | None:
-    """`multiple / unit`, if that is one product."""
-    (atoms, factor), rest = unit.terms[0], ZERO
-    for top, scale in multiple.terms if len(unit.terms) == 1 else multiple.terms[:1]:
-        others = list(top)
-        for atom in atoms:
-            if atom in others:
-                others.remove(atom)
-        rest += math.prod(others, start=as_expr(scale // factor))
-    return rest if rest != ZERO and rest * unit == multiple else None
 
 
 def _digits(number: Expr, strides: list[Expr]) -> list[Expr]:
     """Dividing by one radix at a time keeps the products short, so that is preferred."""
     if len(strides) == 1:
         return [number // strides[0]]
-    ratios = [_ratio(stride, strides[1]) for stride in strides[1:]]
-    if (radix := _ratio(strides[1], strides[0])) and all(ratios):
+    ratios = [ratio(stride, strides[1]) for stride in strides[1:]]
+    if (radix := ratio(strides[1], strides[0])) and all(ratios):
         number //= strides[0]
         return [number % radix, *_digits(number // radix, [r for r in ratios if r])]
     return [*_digits(number % strides[-1], strides[:-1]), number // strides[-1]]

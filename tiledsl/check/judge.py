@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tiledsl.check.model.logic import conjuncts, within
 from tiledsl.check.model.places import Level
 from tiledsl.check.model.reading import Model
-from tiledsl.check.model.vocabulary import Promises
+from tiledsl.check.model.vocabulary import NO_PROMISES, Promises
 from tiledsl.check.solver import Answer, Values
 from tiledsl.ir.conditions import Condition, equal
 from tiledsl.ir.expr import Expr, Sym
@@ -82,22 +82,25 @@ class Judge:
         fault: Iterable[Condition],
         variables: Iterable[Sym],
         possible: Iterable[Condition] = (),
+        roughly: bool = False,
     ) -> Witness | None:
         """The smallest inputs, then `variables`, that show the fault whatever the arrays hold.
 
-        `possible` need hold only for some contents.
+        `possible` need hold only for some contents. With `roughly`, small will do.
         """
         certain = list(map(self.vocabulary.certain, fault))
         order = [*(item.variable for item in self.model.inputs), *variables]
-        values = self.nearest([*certain, *possible], dict.fromkeys(order, 0))
+        values = self.nearest([*certain, *possible], dict.fromkeys(order, 0), roughly)
         if values is None:
             return None
         witness = Witness(self.model, values)
         return witness if witness.confirms(certain) else None
 
-    def nearest(self, facts: Sequence[Condition], aims: Mapping[Sym, int]) -> Values | None:
+    def nearest(
+        self, facts: Sequence[Condition], aims: Mapping[Sym, int], roughly: bool = False
+    ) -> Values | None:
         """The solution nearest to `aims`, taken in order. No solver's whim decides it."""
-        facts = self.vocabulary.complete(facts, promises={})
+        facts = self.vocabulary.complete(facts, NO_PROMISES)
         first = self._solver.decide(facts)
         if not isinstance(first, Values):
             return None
@@ -119,6 +122,8 @@ class Judge:
             if narrowed(*(caps := [near(variable, cap) for variable in aims])):
                 facts += caps
                 break
+        if roughly:
+            return values
         for variable, aim in aims.items():
             least = 0
             while least < (distance := abs(values[variable] - aim)):
@@ -130,8 +135,14 @@ class Judge:
             facts = list(conjuncts(*(fact.substitute(settled) for fact in facts)))
         return Values(values | settled)
 
-    def doubt(self, fault: Iterable[Condition]) -> str:
+    def needs_wrapping(self, fault: Sequence[Condition], promises: Promises) -> bool:
+        exact = self.vocabulary.without_wrapping(fault)
+        return exact != tuple(fault) and self.excludes(exact, promises)
+
+    def doubt(self, fault: Sequence[Condition], promises: Promises) -> str:
         """Why a fault has neither a proof nor a witness."""
+        if self.needs_wrapping(fault, promises):
+            return "it can happen only if integer arithmetic wraps"
         if self.vocabulary.unknowns(fault):
             return "it depends on values that are known only at run time"
         return "the checker found neither a proof nor a counterexample"

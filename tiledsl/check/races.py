@@ -143,9 +143,11 @@ class _Search:
             message = f"{name} and {other.array.name} are the same array, which is not proved safe"
             return Diagnostic("race", message, write.op.at, detail=act, help=_SEPARATE)
         ways = [*self._refinements(write, other)]
+        if self.judge.needs_wrapping(fault, self.judge.promises):
+            ways = ["widen the index with .astype(i64)", "bound the sizes with where=[...]"]
         ways += ["use tile.atomic_add or another atomic"] if other.writes else []
         ways.append('put it under `with tile.unchecked("why this is safe"):`')
-        doubt = self.judge.doubt(fault)
+        doubt = self.judge.doubt(fault, self.judge.promises)
         return Diagnostic(
             "race", act, write.op.at, "warning", detail=doubt, help=", or ".join(ways)
         )

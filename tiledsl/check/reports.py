@@ -192,7 +192,7 @@ class Checker:
     ) -> tuple[Diagnostic, ...]:
         """Dims that a tile holds whole are the least, so that no error rests on the sample."""
         kernel = variant.kernel
-        if not self._pins and variant.fixed_elements <= _ALWAYS_FITS:
+        if not (self._pins or kernel.requires) and variant.fixed_elements <= _ALWAYS_FITS:
             return ()
         try:
             if kernel not in self._problems:
@@ -201,5 +201,9 @@ class Checker:
             proved, problem = self._problems[kernel]
             backend.plan(proved, target, problem, self._pins)
         except KernelError as error:
-            return error.diagnostics
+            # An instruction that the target has, but its backend lacks, is no fault in the types.
+            return tuple(
+                replace(d, severity="note") if d.code == "capability" else d
+                for d in error.diagnostics
+            )
         return ()

@@ -35,7 +35,7 @@ def test_answers_agree_with_enumeration(monkeypatch, effort):
         dict(zip((X, Y, Z), p, strict=True)) for p in itertools.product(range(-2, 4), repeat=3)
     ]
     impossible = 0
-    for _ in range(200 if effort else 30):
+    for _ in range(120 if effort else 50):
         facts = [condition(rng) for _ in range(3)]
         answer = Solver().decide(facts + box)
         if isinstance(answer, Values):

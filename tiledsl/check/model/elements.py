@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Callable, Sequence
 
 from tiledsl import numerics
 from tiledsl.check.model.intervals import Interval
-from tiledsl.check.model.logic import TRUE, both, inside, join, within
+from tiledsl.check.model.logic import TRUE, both, inside, join, map_atoms, within
 from tiledsl.check.model.places import Place
 from tiledsl.check.model.vocabulary import Unknown, Vocabulary
 from tiledsl.check.proofs import MemoryOp
@@ -56,7 +55,12 @@ _RELATIONS = {
     primitives.LT: Relation.LT,
     primitives.LE: Relation.LE,
 }
-_BITWISE = (primitives.AND, numerics.SHIFT_LEFT, numerics.SHIFT_RIGHT)
+_SHIFTS = (numerics.SHIFT_LEFT, numerics.SHIFT_RIGHT)
+_BITWISE: dict[primitives.Primitive, Callable[[Expr, int, Expr], Expr]] = {
+    primitives.AND: lambda a, mask, common: common,
+    primitives.OR: lambda a, mask, common: a + mask - common,
+    primitives.XOR: lambda a, mask, common: a + mask - 2 * common,
+}
 
 
 def range_of(dtype: DType) -> Interval:
@@ -67,6 +71,17 @@ def written(region: ops.Region) -> set[str]:
     """The memory that is stored to, or updated atomically."""
     writes = (op for op in walk(region) if isinstance(op, ops.Store | ops.Atomic))
     return {op.access.array.memory for op in writes}
+
+
+def _masked(term: Expr, mask: int) -> Expr | None:
+    """`term & mask`, if the mask's ones, or its zeros, are one run."""
+    if mask < 0:
+        dropped = _masked(term, ~mask)
+        return dropped and term - dropped
+    lowest = mask & -mask
+    if (mask + lowest) & mask:
+        return None
+    return term // lowest % (mask // lowest + 1) * lowest if mask else ZERO
 
 
 class Elements:
@@ -90,10 +105,7 @@ class Elements:
             assert isinstance(atom, Sym | Coord)
             return at[atom.axis] if isinstance(atom, Coord) else place.symbols[atom]
 
-        if isinstance(expr, Atom):
-            return value(expr)
-        products = (math.prod(map(value, atoms), start=as_expr(n)) for atoms, n in expr.terms)
-        return self._fitted(sum(products, ZERO), WORD)
+        return value(expr) if isinstance(expr, Atom) else self._fitted(map_atoms(expr, value), WORD)
 
     def condition(self, condition: Condition, place: Place, at: Position = ()) -> Condition:
         if isinstance(condition, Junction):
@@ -202,16 +214,16 @@ class Elements:
 
     def _arithmetic(self, op: ops.Map, at: Position) -> Expr | None:
         """The exact result, before it wraps."""
-        if op.primitive not in _ARITHMETIC and op.primitive not in _BITWISE:
+        if op.primitive not in (*_ARITHMETIC, *_BITWISE, *_SHIFTS):
             return None
         operands = [self._integer(value, at) for value in op.operands]
         if op.primitive in _ARITHMETIC:
             return _ARITHMETIC[op.primitive](*operands)
         a, b = operands
-        if op.primitive is primitives.AND:
+        if op.primitive in _BITWISE:
             for term, mask in ((a, b.constant), (b, a.constant)):
-                if mask is not None and mask >= 0 and not mask & mask + 1:
-                    return term % (mask + 1)
+                if mask is not None and (common := _masked(term, mask)):
+                    return _BITWISE[op.primitive](term, mask, common)
         elif b.constant is not None and 0 <= b.constant < op.result.dtype.bits:
             scale = 1 << b.constant
             return a * scale if op.primitive is numerics.SHIFT_LEFT else a // scale

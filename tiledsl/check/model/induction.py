@@ -8,17 +8,28 @@ while i < N:          ->   and the turn happens if t == 0 or 4 * (t - 1) < N
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
-from tiledsl.check.model.elements import Elements, range_of
+from tiledsl.check.model.elements import WORD, Elements, range_of
 from tiledsl.check.model.intervals import Interval
 from tiledsl.check.model.logic import FALSE, both
 from tiledsl.check.model.places import Place
 from tiledsl.check.model.vocabulary import Choice, Named, Unknown, Wrapped
 from tiledsl.ir import ops
-from tiledsl.ir.conditions import Condition, equal, less
-from tiledsl.ir.expr import ONE, ZERO, Expr, Sym
+from tiledsl.ir.conditions import Condition, at_most, equal, less
+from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, maximum, minimum
 
 _DEEPEST_UPDATE = 6
+
+
+class _Bound(NamedTuple):
+    symbol: Sym
+    first: Expr
+    after: Expr
+    rises: bool
+
+    def admits(self, value: Expr) -> Condition:
+        return at_most(self.first, value) if self.rises else at_most(value, self.first)
 
 
 class Induction:
@@ -45,6 +56,31 @@ class Induction:
                 first, after = elements.integer(init, at), elements.integer(update, at)
                 if form := self._closed_form(symbol, first, after, range_of(carried.dtype)):
                     self._vocabulary.redefine(symbol, Named(form))
+
+    def bound_carried(self) -> None:
+        """Of the other scalars, finds those that never go below their first value, or above."""
+        loop, elements = self._loop, self._elements
+        if not any(carried in elements.unknowns for carried in loop.body.params):
+            return
+        guesses = [
+            _Bound(now, elements.integer(init), elements.integer(update), rises)
+            for carried, init, update in zip(
+                loop.body.params, loop.inits, loop.body.yields, strict=False
+            )
+            if carried.dtype.is_integer and not carried.shape
+            if isinstance(now := elements.integer(carried), Sym)
+            if isinstance(self._vocabulary.meanings[now], Unknown)
+            for rises in (True, False)
+        ]
+        while True:
+            premise = both(self._ends.negated(), *(g.admits(g.symbol) for g in guesses))
+            kept = [guess for guess in guesses if self._always(premise, guess.admits(guess.after))]
+            if kept == guesses:
+                break
+            guesses = kept
+        for symbol, first, _, rises in kept:
+            free = self._vocabulary.unknown(Unknown((loop, symbol), self._body.counters, WORD))
+            self._vocabulary.redefine(symbol, Named((maximum if rises else minimum)(free, first)))
 
     def _closed_form(self, symbol: Sym, first: Expr, after: Expr, range: Interval) -> Expr | None:
         vocabulary = self._vocabulary

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tiledsl.ir.conditions import Compare, Condition, Junction, at_most, equal, less
-from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.expr import ZERO, Atom, Expr, Sym, as_expr
 
 TRUE, FALSE = Junction(True, ()), Junction(False, ())
 
@@ -48,6 +49,13 @@ def inside(index: Sequence[Expr], extents: Sequence[Expr]) -> Condition:
 
 def coincide(first: Sequence[Expr], second: Sequence[Expr]) -> Condition:
     return both(*(equal(a, b) for a, b in zip(first, second, strict=True) if a != b))
+
+
+def map_atoms(expr: Expr, replace: Callable[[Atom], Expr]) -> Expr:
+    """`expr` with each factor of each of its terms replaced."""
+    if isinstance(expr, Atom):
+        return replace(expr)
+    return sum((math.prod(map(replace, atoms), start=as_expr(n)) for atoms, n in expr.terms), ZERO)
 
 
 def symbols(item: Expr | Condition) -> Iterator[Sym]:

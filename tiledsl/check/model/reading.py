@@ -2,23 +2,26 @@
 
 from __future__ import annotations
 
+import math
 import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
 
 from tiledsl.check.model.elements import WORD, Elements, range_of
+from tiledsl.check.model.indices import Holds, chained, unwrapped
 from tiledsl.check.model.induction import Induction
 from tiledsl.check.model.intervals import Interval
-from tiledsl.check.model.logic import both, coincide, either, inside, symbols, within
+from tiledsl.check.model.logic import both, coincide, either, inside, within
 from tiledsl.check.model.places import Level, Place, Site
-from tiledsl.check.model.vocabulary import Named, Unknown, Vocabulary, Wrapped
+from tiledsl.check.model.vocabulary import NO_PROMISES, Named, Unknown, Vocabulary
 from tiledsl.check.proofs import MemoryOp
 from tiledsl.check.solver import Answer, Solver
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, at_most, equal, less
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, cdiv, minimum
 from tiledsl.ir.traversal import results
+from tiledsl.ir.types import Role
 
 _SIZES = Interval(0, ops.DIM_LIMIT - 1)
 _TURNS = Interval(0, 1 << 64)
@@ -43,6 +46,8 @@ class Model:
     inputs: list[Input] = field(default_factory=list)
     extents: dict[str, tuple[Expr, ...]] = field(default_factory=dict)
     """The shape of each argument."""
+    counts: tuple[Condition, ...] = ()
+    """That the elements of each written argument, which cannot overlap, number under 2**63."""
     sites: list[Site] = field(default_factory=list)
     demands: list[tuple[ops.Require, Place, Condition]] = field(default_factory=list)
 
@@ -60,7 +65,7 @@ class Model:
 
     def excludes(self, facts: Iterable[Condition]) -> bool:
         """Whether it is quickly proved, without refinements, that these cannot all hold."""
-        completed = self.vocabulary.complete(facts, promises={})
+        completed = self.vocabulary.complete(facts, NO_PROMISES)
         return self.solver.decide(completed, quick=True) is Answer.IMPOSSIBLE
 
 
@@ -100,6 +105,9 @@ class _Reader:
             if array.alias_of and array.rank == len(model.extents[array.memory])
         )
         model.root = model.root.given(*facts)
+        written = (array for array in kernel.arrays if array.role is not Role.IN and array.rank > 1)
+        sizes = (math.prod(model.extents[array.name], start=ONE) for array in written)
+        model.counts = tuple(less(size, 1 << 63) for size in sizes)
 
     def _input(self, name: str, range: Interval, multiple: int | None = None) -> Expr:
         variable = self.vocabulary.variable(range)
@@ -145,19 +153,15 @@ class _Reader:
         array = op.access.array
         extents = self.model.extents.get(array.name) or self.elements.extents(array.shape, place)
         place = place.given(inside(at, shape), active)
-        index = tuple(self._unwrapped(term, place) for term in index)
+        index = chained(self._exact(index, place), self._holds(place))
         self.model.sites.append(Site(len(self.model.sites), op, place, coordinates, index, extents))
 
-    def _unwrapped(self, term: Expr, place: Place) -> Expr:
-        """`term`, without the wrapping that is quickly shown not to happen at this place."""
-        vocabulary = self.vocabulary
-        for symbol in symbols(term):
-            if isinstance(meaning := vocabulary.meanings.get(symbol), Wrapped):
-                exact = self._unwrapped(meaning.expr, place)
-                wraps = within(exact, meaning.range.low, meaning.range.high + 1).negated()
-                if self.model.excludes([wraps, *place.facts]):
-                    term = term.substitute({symbol: exact})
-        return term
+    def _holds(self, place: Place) -> Holds:
+        facts = place.facts + self.model.counts
+        return lambda condition: self.model.excludes([condition.negated(), *facts])
+
+    def _exact(self, terms: Iterable[Expr], place: Place) -> tuple[Expr, ...]:
+        return tuple(unwrapped(term, self.vocabulary, self._holds(place)) for term in terms)
 
     def _coordinate(self, extent: Expr, occurrence: int) -> Sym:
         if (extent, occurrence) not in self._coordinates:
@@ -172,6 +176,7 @@ class _Reader:
         self.region(op.body, inner.given(reached) if op.breaks else inner)
         induction = Induction(self.elements, self.model.excludes, op, inner)
         induction.solve_carried()
+        induction.bound_carried()
         if op.breaks:
             induction.solve_running(running)
 
@@ -184,9 +189,12 @@ class _Reader:
         counter = self.vocabulary.variable(_TURNS)
         return place.nested(Level(owner, None, counter, None, counter)).given(at_most(0, counter))
 
+    def _ends(self, place: Place, *ends: Expr) -> tuple[Expr, ...]:
+        return self._exact(self.elements.extents(ends, place), place)
+
     def _steps(self, owner: ops.Loop | ops.Grid, over: ops.Steps, place: Place) -> Place:
-        start, stop, step = self.elements.extents((over.start, over.stop, over.step), place)
-        first, last = self.vocabulary.interval(start), self.vocabulary.interval(stop)
+        start, stop, step = self._ends(place, over.start, over.stop, over.step)
+        first, last = self._interval(start), self._interval(stop)
         rising = self.vocabulary.interval(step).low >= 0
         range = Interval(first.low, last.high - 1) if rising else first.hull(last)
         if (start, step) == (ZERO, ONE):
@@ -201,9 +209,13 @@ class _Reader:
         inner.symbols[over.symbol] = value
         return inner
 
+    def _interval(self, end: Expr) -> Interval:
+        low, high = self.vocabulary.interval(end)
+        return Interval(max(low, WORD.low), min(high, WORD.high))
+
     def _spans(self, owner: ops.Loop | ops.Grid, over: ops.Spans, place: Place) -> Place:
-        low, high, size = self.elements.extents((over.low, over.high, over.size), place)
-        range = Interval(self.vocabulary.interval(low).low, self.vocabulary.interval(high).high - 1)
+        low, high, size = self._ends(place, over.low, over.high, over.size)
+        range = Interval(self._interval(low).low, self._interval(high).high - 1)
         number = self.vocabulary.variable(Interval(0, range.high - range.low))
         start = self.vocabulary.define(Named(low + number * size), range)
         length = self.vocabulary.define(

@@ -56,6 +56,7 @@ class Unknown:
 
 Meaning = Named | Wrapped | Choice | Unknown
 Promises = Mapping[Array, Refinement]
+NO_PROMISES: Promises = {}
 
 
 class Vocabulary:
@@ -156,9 +157,17 @@ class Vocabulary:
 
         return tuple((symbol, anonymous(meaning)) for symbol, meaning in self.meanings.items())
 
-    def wraps(self, terms: Iterable[Expr | Condition]) -> bool:
-        """Whether intervals leave it open that something in `terms` wraps."""
-        return any(isinstance(self.meanings.get(symbol), Wrapped) for symbol in self.reach(terms))
+    def without_wrapping(self, terms: Iterable[Term]) -> tuple[Term, ...]:
+        """What `terms` would be if integers had no bounds."""
+        terms = tuple(terms)
+        while wrapped := self.wrapped(terms):
+            terms = self.substitute(terms, dict([wrapped]))
+        return terms
+
+    def wrapped(self, terms: Iterable[Expr | Condition]) -> tuple[Sym, Expr] | None:
+        """The first symbol in `terms` that intervals cannot keep from wrapping, and what wraps."""
+        meanings = ((symbol, self.meanings.get(symbol)) for symbol in self.reach(terms))
+        return next(((s, m.expr) for s, m in meanings if isinstance(m, Wrapped)), None)
 
     def complete(self, facts: Iterable[Condition], promises: Promises) -> list[Condition]:
         """`facts`, with the definitions and the promises that bear on them."""

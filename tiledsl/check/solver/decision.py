@@ -87,12 +87,13 @@ class Solver:
 
     def _with_definitions(self, conditions: Iterable[Condition]) -> list[_Fact]:
         facts = [fact for condition in conditions for fact in self._encode(condition)]
-        defined: set[int] = set()
+        defined: dict[int, None] = {}
         for fact in facts:
             for variable in fact.variables:
                 if variable in self._encoder.definitions and variable not in defined:
-                    defined.add(variable)
+                    defined[variable] = None
                     facts += self._encode(variable)
+        facts += (fact for link in self._encoder.links(defined) for fact in self._encode(link))
         return list(dict.fromkeys(facts))
 
     def _encode(self, item: Condition | int) -> list[_Fact]:

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import itertools
+from collections.abc import Iterable, Iterator
+
 from tiledsl.check.solver.formulas import (
     Formula,
     Polynomial,
@@ -13,7 +16,16 @@ from tiledsl.check.solver.formulas import (
     multiply,
     same,
 )
-from tiledsl.ir.conditions import Condition, Junction, Relation
+from tiledsl.ir.conditions import (
+    Condition,
+    Junction,
+    Relation,
+    all_of,
+    any_of,
+    at_most,
+    equal,
+    less,
+)
 from tiledsl.ir.expr import Apply, Atom, Expr, Operator
 
 
@@ -22,6 +34,20 @@ class Encoder:
         self.numbers: dict[Atom, int] = {}
         self.definitions: dict[int, Formula] = {}
         """What fixes the value of each variable that stands for an operator."""
+        self._divisions: dict[int, tuple[Expr, Expr]] = {}
+
+    def links(self, variables: Iterable[int]) -> Iterator[Condition]:
+        """How divisions by one symbolic divisor relate, said without their products."""
+        divisions = dict.fromkeys(self._divisions[v] for v in variables if v in self._divisions)
+        for (a, divisor), (b, other) in itertools.combinations(divisions, 2):
+            if divisor == other:
+                p, q, x, y = a // divisor, b // divisor, a - a % divisor, b - b % divisor
+                yield any_of(
+                    all_of(equal(p, q), equal(x, y)),
+                    all_of(less(p, q), at_most(x + divisor, y)),
+                    all_of(less(q, p), at_most(y + divisor, x)),
+                    at_most(divisor, 0),
+                )
 
     def formula(self, condition: Condition) -> Formula:
         if isinstance(condition, Junction):
@@ -52,13 +78,21 @@ class Encoder:
                 a, b, result = (combine((-1, polynomial)) for polynomial in (a, b, result))
             reached = either(at_least(result, a), at_least(result, b))
             return both(at_least(a, result), at_least(b, result), reached)
+        if atom.right.constant is None:
+            self._divisions[self.numbers[atom]] = atom.left, atom.right
         q, r = (
             self._polynomial(Apply(operator, atom.left, atom.right))
             for operator in (Operator.FLOORDIV, Operator.MOD)
         )
         divides = same(a, combine((1, multiply(q, b)), (1, r)))
+        # This follows from the rest, but only by way of the product.
+        shrinks = either(
+            both(at_least(a, {}), at_least(q, {}), at_least(a, combine((1, q), (1, r)))),
+            both(at_least({}, a, 1), at_least({}, q, 1), at_least(q, a)),
+        )
+        positive = both(at_least(b, {}, 1), divides, at_least(r, {}), at_least(b, r, 1))
         return either(
-            both(at_least(b, {}, 1), divides, at_least(r, {}), at_least(b, r, 1)),
+            positive if atom.right.constant else both(positive, shrinks),
             both(at_least({}, b, 1), divides, at_least({}, r), at_least(r, b, 1)),
             both(same(b, {}), same(q, {}), same(r, {})),
         )

@@ -10,6 +10,7 @@ from typing import Any
 from tiledsl.capability import document, schema
 from tiledsl.capability.document import Node
 from tiledsl.capability.named import DEFINITIONS
+from tiledsl.capability.stored import parsed
 from tiledsl.capability.syntax import MAX_INSTANCES, Clause, Expression, Like, leaves
 from tiledsl.capability.table import Heading, Table
 from tiledsl.capability.target import Home, MatrixUnit
@@ -81,11 +82,8 @@ def _settings(values: Values) -> Values:
 
 
 def _parse(text: str, node: Node) -> Expression:
-    # Most CPUs' tables state no capability, and then need not wait for lark.
-    from tiledsl.capability.parser import parse
-
     try:
-        return parse(text)
+        return parsed(text)
     except TargetError as error:
         raise node.error(str(error)) from None
 

@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from tiledsl import cache
+from tiledsl.capability import preparsed
 from tiledsl.capability.syntax import Expression
 
 T = TypeVar("T")
@@ -26,4 +27,4 @@ def parsed(text: str) -> Expression:
 
         return parse(text)
 
-    return stored(("expression", text), build)
+    return preparsed.clause(text) or stored(("expression", text), build)

@@ -2,9 +2,19 @@
 
 from contextlib import ExitStack
 
-import fuzz.control  # noqa: F401  (it adds its rules)
-from fuzz.tiles import CONSTANTS, MAX_RANK, NUMBERS, condition, tile
-from fuzz.writing import FLOATS, LOADED, Axis, Node, Program, listed, subscripted
+import fuzz.rules  # noqa: F401
+from fuzz.tiles import (
+    CONSTANTS,
+    NUMBERS,
+    condition,
+    converted,
+    has_room,
+    inner_span,
+    inserted,
+    tile,
+    variable,
+)
+from fuzz.writing import FLOATS, LOADED, Axis, Node, Program, Tile, index, subscripted
 
 
 def generate(recipe):
@@ -27,6 +37,9 @@ def grid(node, feeds_another):
     program.counters, program.spans = [], []
     with ExitStack() as blocks:
         ragged = not feeds_another and node.chance(0.1)
+        if repeated := not feeds_another and node.chance(0.06):
+            header = node.choice(("for turn in range(B):", f"if {program.scalar(2)} > B:"))
+            blocks.enter_context(program.block(header))
         if ragged:
             offsets = program.array("In", "i32", ["B + 1"], limit="M", refinement="Sorted").name
             blocks.enter_context(program.block("for b in tile.grid(B):"))
@@ -49,14 +62,16 @@ def grid(node, feeds_another):
         else:
             extra = Node(program, "extra")
             for writer in (node, extra) if node.chance(0.25) and not extra.pruned else (node,):
-                store(writer, "InOut" if ragged or partial else "Out")
+                store(writer, "InOut" if ragged or partial or repeated else "Out")
     if feeds_another:
         program.readable += [output] * 3
 
 
 def output_axes(node):
     axes = list(node.program.spans)
-    while len(axes) < MAX_RANK and node.chance((0.8, 0.7, 0.1)[len(axes)]):
+    if len(axes) < 2 and node.chance(0.12):
+        axes.append(Axis("L"))
+    while has_room(axes) and node.chance((0.8, 0.7, 0.1)[len(axes)]):
         axes.append(Axis(node.choice(("D", str(node.choice(CONSTANTS))))))
     return node.sample(axes, len(axes)) if node.chance(0.15) else axes
 
@@ -76,6 +91,9 @@ def plain_store(node, role, limit=None):
 
 
 def store(node, role):
+    if len(node.program.spans) < 2 and node.chance(0.2):
+        stores_in_a_loop(node)
+        return
     if node.chance(0.65):
         plain_store(node, role)
         return
@@ -101,6 +119,25 @@ def store(node, role):
         program.line(f"{subscripted(array.name, subscripts)} += {x}")
 
 
+def stores_in_a_loop(node):
+    """Running sums along a loop, and an update in place."""
+    program, dtype = node.program, node.choice(("f32", "f32", "bf16", "i32"))
+    rows = program.spans or [Axis("D")]
+    carry = variable(node, rows, "i32")
+    axis, header = inner_span(node)
+    axes = inserted(tuple(rows), place := node.choice((0, 1, 1)), axis)
+    array, subscripts = target(node, "InOut", dtype, axes)
+    here = subscripted(array.name, subscripts)
+    with program.block(header):
+        if axis.pinned or "reversed" not in header:
+            x = tile(node, axes, "i32")
+            spread = subscripted(carry, (":", "None") if place else ("None", ":"))
+            sums = Tile(f"({spread} + tile.cumsum({x}, axis={place}))", axes, "i64")
+            program.line(f"{here} = {converted(sums, dtype)[0]}")
+            program.line(f"{carry} += tile.sum({x}, axis={place}).astype(i32)")
+        program.line(f"{here} += {tile(node, axes, dtype, 64)}")
+
+
 def atomic(node, axes):
     """All programs meet in one array, in which loaded indices may take the place of an axis."""
     program, dtype = node.program, node.choice(("f32", "f32", "f64", "i32", "i64", "u32"))
@@ -113,7 +150,3 @@ def atomic(node, axes):
     mask = f", where={condition(node, axes)}" if node.chance(0.3) else ""
     array = program.array("InOut", dtype, dims)
     program.line(f"tile.atomic_{node.choice(kinds)}({array.name}, {index(subscripts)}, {x}{mask})")
-
-
-def index(subscripts):
-    return listed("slice(None)" if subscript == ":" else subscript for subscript in subscripts)

@@ -27,6 +27,7 @@ SIZES = {
     "N": (1, 2, 5, 8, 24, 31, 32, 48, 72, 129),
     "K": (1, 4, 9, 16, 33, 64, 80, 136),
     "D": (1, 2, 3, 5, 8, 8, 13, 16, 16, 24, 32, 40, 64),
+    "L": (1, 50, 100, 256, 300, 768, 1030),
     "V": (1, 5, 20),
 }
 
@@ -249,10 +250,10 @@ class Node(random.Random):
     def chance(self, probability):
         return self.random() < probability
 
-    def span(self, dim, letter, bounds=None):
+    def span(self, dim, letter, bounds=None, pinned=0.25):
         """A new span along `dim`, and the text of what it loops over."""
         name, size = self.program.name(letter), self.choice((4, 5, 8, 8, 16, 16, 24, 32, 64))
-        axis = Axis(dim, name, pinned=self.chance(0.25))
+        axis = Axis(dim, name, pinned=self.chance(pinned))
         if self.chance(0.5) and not axis.pinned and "pins" not in self.program.recipe.pruned:
             self.program.pins[name] = size
         return axis, f"tile.blocks({bounds or dim}{f', size={size}' * axis.pinned})"
@@ -275,3 +276,7 @@ def along(text, axis, rank):
         if rank == 1
         else subscripted(text, (":" if i == axis else "None" for i in range(rank)))
     )
+
+
+def index(subscripts):
+    return listed("slice(None)" if subscript == ":" else subscript for subscript in subscripts)

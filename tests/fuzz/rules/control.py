@@ -1,50 +1,25 @@
-"""More rules for tiles: those that need loops, branches or memory."""
+"""Rules that need loops, branches or memory."""
 
 from fuzz.tiles import (
-    MAX_RANK,
     closed_place,
     condition,
     converted,
-    dot_dtypes,
     folded,
+    has_room,
+    inner_span,
     inserted,
     let,
-    product,
     rule,
     tile,
+    variable,
 )
-from fuzz.writing import FLOATS, Tile, along, listed, subscripted
-
-
-def variable(node, axes, dtype):
-    """One that may be assigned again, so that it is not in scope for other rules."""
-    shape = listed(axis.extent for axis in axes)
-    first = tile(node, axes, dtype, 4) if node.chance(0.3) else f"tile.zeros({shape}, {dtype})"
-    node.program.line(f"{(name := node.program.name('v'))} = {first}")
-    return name
-
-
-def inner_span(node, bounds=None, dim="K"):
-    axis, blocks = node.span(dim, "k", bounds)
-    return axis, f"for {axis.span} in {f'reversed({blocks})' if node.chance(0.15) else blocks}:"
-
-
-@rule(5)
-def dot_in_a_loop(node, axes, dtype):
-    if len(axes) < 2:
-        return None
-    operands, result = dot_dtypes(node)
-    acc, (axis, header) = variable(node, axes, result), inner_span(node)
-    with node.program.block(header):
-        text, term = product(node, axes, axis, operands, acc)
-        node.program.line(f"{acc} = {text}")
-    return converted(Tile(acc, axes, result, 4 + term * node.program.size("K")), dtype)
+from fuzz.writing import FLOATS, Tile, along, index, listed, subscripted
 
 
 @rule(3)
 def reduction_in_a_loop(node, axes, dtype):
     """If it is causal, the loop stops with a span of the tile, and masks what lies beyond."""
-    if len(axes) == MAX_RANK:
+    if not has_room(axes):
         return None
     place, kind = node.randint(0, len(axes)), node.choice(("f32", "f32", "i64"))
     acc = variable(node, axes, kind)
@@ -117,6 +92,13 @@ def through_memory(node, axes, dtype):
     program.prologue.append(f"{scratch} = tile.scratch({listed(dims)}, {dtype})")
     stored = subscripted(scratch, subscripts)
     program.line(f"{stored} = {x}")
+    if dtype in ("i32", "i64", "f32") and node.chance(0.4):
+        kind, more = node.choice(("add", "max", "exchange")), tile(node, axes, dtype, 64)
+        old = let(
+            node,
+            Tile(f"tile.atomic_{kind}({scratch}, {index(subscripts)}, {more})", axes, dtype, 64),
+        )
+        return f"{old} + {stored}", 3 * 64
     place = closed_place(node, axes)
     if place is not None and not axes[place].span:
         subscripts[place - len(axes)] = f"{axes[place].dim} - 1 - {axes[place].positions}"

@@ -96,6 +96,7 @@ def test_the_target_is_known_at_compile_time():
     text = "t = tile.zeros((tile.target.warp_size, tile.target.matmul(bf16).shape[2]))"
     (zeros,) = translated(program(text)).body.ops[0].body.ops
     assert [extent.constant for extent in zeros.result.shape] == [32, 16]
+    assert not hasattr(tile.target, "warp_size") and not hasattr(tile.target, "__wrapped__")
     assert_refused(program("t = tile.target.warps"), "syntax", "warp_size")
     assert_refused(program("t = tile.target.has('WGMMMA')"), "capability", "WGMMMA")
 

@@ -128,6 +128,10 @@ def func(
     return Helper(Decorated(fn, requires, where))
 
 
+class _NoSuchFact(Refusal, AttributeError):
+    """So that `hasattr` works on `tile.target`, as tools that scan a module need."""
+
+
 class CurrentTarget:
     """The target that a kernel is compiled for. What it tells is known at compile time."""
 
@@ -139,17 +143,15 @@ class CurrentTarget:
         return provided
 
     def __getattr__(self, name: str) -> Any:
-        if name.startswith("_"):
-            raise AttributeError(name)
         if name not in _TARGET_FACTS:
             advice = f"it has has(...), {', '.join(_TARGET_FACTS)}"
-            raise Refusal("syntax", f"tile.target has no `{name}`", advice)
+            raise _NoSuchFact("syntax", f"tile.target has no `{name}`", advice)
         return getattr(self._table(), name)
 
     def _table(self) -> Target:
         context = current()
         if context is None or context.target is None:
-            raise Refusal("syntax", "tile.target is known only inside a kernel that has a target")
+            raise _NoSuchFact("syntax", "tile.target is known only inside a kernel")
         return context.target
 
 

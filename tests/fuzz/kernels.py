@@ -29,6 +29,7 @@ def generate(recipe):
     for option, values in (("stages", (1, 2, 3, 4)), ("warps", (4, 8))):
         if root.chance(0.15) and "pins" not in recipe.pruned:
             program.pins[option] = root.choice(values)
+    program.limit_work()
     return program
 
 

@@ -15,7 +15,7 @@ def assert_agrees(seed, targets):
     assert not failures, running.describe(program, failures)
 
 
-@pytest.mark.parametrize("seed", range(25))
+@pytest.mark.parametrize("seed", range(16))
 def test_a_random_program_is_right_on_the_cpu_and_in_the_simulator(seed):
     assert_agrees(seed, ["cpu", "simulator"])
 

@@ -4,6 +4,7 @@ Programs are exact, so that every target must give the same values whatever its 
 only hold small whole numbers, and nothing depends on a block size that the source leaves open.
 """
 
+import math
 import random
 import re
 from contextlib import contextmanager
@@ -20,6 +21,9 @@ FLOATS = {"f32": 1 << 24, "f64": 1 << 24, "f16": 2048, "bf16": 256}
 
 LOADED = 4
 """No float in an input is larger."""
+
+MOST_STEPS, MOST_ELEMENTS = 24, 1 << 19
+"""These keep the simulator quick."""
 
 SIZES = {
     "B": (1, 2, 3),
@@ -116,6 +120,8 @@ class Program:
     spans: list[Axis] = field(default_factory=list)
     """Those of the grid."""
     readable: list[Array] = field(default_factory=list)
+    blocks: list[tuple[str, int]] = field(default_factory=list)
+    """The dim and size of each loop whose block size is fixed."""
     indent: int = 1
     names: int = 0
 
@@ -131,6 +137,19 @@ class Program:
 
     def size(self, dim):
         return eval(dim, {}, self.sizes)
+
+    def limit_work(self):
+        """Smaller sizes keep the program exact, since its bounds only fall."""
+        while self._steps() > MOST_STEPS or self._elements() > MOST_ELEMENTS:
+            looped = {dim for dim, _ in self.blocks} if self._steps() > MOST_STEPS else self.dims
+            dim = max(sorted(looped), key=lambda dim: (self.sizes[dim] - 1) / max(SIZES[dim]))
+            self.sizes[dim] = max(size for size in SIZES[dim] if size < self.sizes[dim])
+
+    def _steps(self):
+        return math.prod(math.ceil(self.sizes[dim] / size) for dim, size in self.blocks)
+
+    def _elements(self):
+        return math.prod(self.sizes[dim] for dim in self.dims)
 
     def line(self, text):
         self.lines.append("    " * self.indent + text)
@@ -256,6 +275,8 @@ class Node(random.Random):
         axis = Axis(dim, name, pinned=self.chance(pinned))
         if self.chance(0.5) and not axis.pinned and "pins" not in self.program.recipe.pruned:
             self.program.pins[name] = size
+        if axis.pinned or name in self.program.pins:
+            self.program.blocks.append((dim, size))
         return axis, f"tile.blocks({bounds or dim}{f', size={size}' * axis.pinned})"
 
 

@@ -64,8 +64,8 @@ def overlap_products(region: ops.Region, rotate: bool) -> ops.Region:
             return None
         if all(issue in late for issue in issues):
             return _left_in_flight(op, op.range, places, late)
-        op = replace(op, body=replace(op.body, ops=_counted(_spread(op.body.ops))))
-        return (_rotated(op, op.range, *_late_part(op)) if rotate else None) or [op]
+        spread = replace(op, body=replace(op.body, ops=_counted(_spread(op.body.ops))))
+        return (_rotated(spread, op.range, *_late_part(spread)) if rotate else None) or [spread]
 
     return rewrite(region, rule)
 

@@ -8,7 +8,7 @@ from functools import partial
 
 from tiledsl.codegen.gpu.staged import PaddedAccess
 from tiledsl.ir import ops
-from tiledsl.ir.expr import Expr
+from tiledsl.ir.expr import ZERO, Expr
 from tiledsl.ir.simplify import simplify, written_memory
 from tiledsl.ir.traversal import clone, map_regions, replace_values, rewrite, substitute, walk
 from tiledsl.ir.types import Value
@@ -33,7 +33,7 @@ def in_one_block(grid: ops.Grid, sizes: Container[Expr]) -> ops.Grid:
                 and isinstance(over := op.range, ops.Spans)
                 and over.size in sizes
             ):
-                whole = {over.number: 0, over.start: over.low, over.length: over.high - over.low}
+                whole = {over.number: ZERO, over.start: over.low, over.length: over.high - over.low}
                 body = clone(
                     replace(op.body, params=()),
                     dict(zip(op.body.params, op.inits, strict=True)),

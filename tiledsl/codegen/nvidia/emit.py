@@ -215,7 +215,7 @@ class PtxEmitter(Emitter):
             case ptx.MbarrierInit(barrier, arrivals):
                 # The copy engine signals the barrier through another proxy than this store's.
                 init = f"mbarrier.init.shared::cta.b64 {self.place(s, barrier)}, {arrivals};"
-                return f"{init} fence.mbarrier_init.release.cluster;"
+                return init + " fence.mbarrier_init.release.cluster;" * (self._generation >= 90)
             case ptx.MbarrierArrive(barrier, size, when):
                 opcode = f"mbarrier.arrive{'.expect_tx' * (size > 0)}.shared::cta.b64"
                 listed = f"_, {self.place(s, barrier)}{f', {size}' * (size > 0)}"

@@ -66,30 +66,36 @@ class CopyEngine:
         return self.box(access, contiguous, bounds) is not None
 
     def box(self, access: PaddedAccess, contiguous: int, bounds: Bounds) -> Box | None:
+        found = self.box_or_refusal(access, contiguous, bounds)
+        return found if isinstance(found, Box) else None
+
+    def box_or_refusal(self, access: PaddedAccess, contiguous: int, bounds: Bounds) -> Box | str:
         array, storage = access.array, self.facts.arrays[access.array.name]
         index = [subscript for subscript in access.index if isinstance(subscript, Expr)]
-        if not (storage.aligned and storage.forward and self.facts.small and self.target.has(TMA)):
-            return None
-        if (
-            access.mask
-            or len(index) != array.rank
-            or array.rank > _MAX_RANK
-            or len(access.shape) != 2
-        ):
-            return None
+        if not self.target.has(TMA):
+            return f"{self.target} has none"
+        if not storage.aligned:
+            return f"the rows of {array.name} do not all start at multiples of {ALIGNMENT} bytes"
+        if not storage.forward:
+            return f"{array.name} is empty, or has a stride that is not positive"
+        if not self.facts.small:
+            return "a dim is 2**30 or more"
+        if access.mask or len(index) != array.rank:
+            return "it has a mask, or indices that are data"
+        if array.rank > _MAX_RANK or len(access.shape) != 2:
+            return f"the tile does not have 2 axes, or the array has more than {_MAX_RANK}"
         corner, axes = list(index), []
         for coord in (Coord(contiguous), Coord(1 - contiguous)):
             moving = [axis for axis, subscript in enumerate(index) if coord in subscript.variables]
             parts = index[moving[0]].split(coord) if len(moving) == 1 else None
             if parts is None or parts[0] != ONE or parts[1].axes:
-                return None
+                return "the tile is not a plain rectangle of its array"
             axes.append(moving[0])
             corner[moving[0]] = parts[1]
-        if (
-            axes[0] != storage.unit_axis
-            or bounds.divisor(corner[axes[0]]) * array.dtype.itemsize % ALIGNMENT
-        ):
-            return None
+        if axes[0] != storage.unit_axis:
+            return f"the tile has to be transposed, since another axis of {array.name} has stride 1"
+        if bounds.divisor(corner[axes[0]]) * array.dtype.itemsize % ALIGNMENT:
+            return f"the tile may not start at a multiple of {ALIGNMENT} bytes"
         axes += [axis for axis in reversed(range(array.rank)) if axis not in axes]
         return Box(tuple(axes), tuple(corner[axis] for axis in axes))
 
@@ -117,10 +123,21 @@ def bulk_store(ctx: Context, engine: CopyEngine, op: ops.Store, buffers: int) ->
     """Stores an accumulator, if it can. Each warp has its own buffers, and waits for no other."""
     access, layout, bounds = op.access, ctx.layouts[op], ctx.indices.bounds
     assert isinstance(access, PaddedAccess)
-    box, itemsize = engine.box(access, 1, bounds), access.array.dtype.itemsize
+    box, itemsize = engine.box_or_refusal(access, 1, bounds), access.array.dtype.itemsize
     of_lane, of_warp = ctx.threads.split(layout)
-    if not box or not buffers or of_lane != _ACCUMULATOR_LANES or itemsize not in (2, 4):
+
+    def refuse(reason: str) -> bool:
+        ctx.journal.current.refusal = reason
         return False
+
+    if of_lane != _ACCUMULATOR_LANES:
+        return False
+    if isinstance(box, str):
+        return refuse(box)
+    if itemsize not in (2, 4):
+        return refuse("its elements do not have 2 or 4 bytes")
+    if not buffers:
+        return refuse("no shared memory is set aside for it")
     rows, columns = sizes(access.shape)
     whole = all(d.axis is None or d.stride % (WARP_ROWS, 64)[d.axis] == 0 for d in of_warp)
     whole = whole and all(
@@ -137,8 +154,12 @@ def bulk_store(ctx: Context, engine: CopyEngine, op: ops.Store, buffers: int) ->
         everywhere(c, access.shape, bounds)
         for c in beyond_edges(access, (*access.when, *access.exists), bounds)
     ]
-    if not (whole and ends_evenly and all(tests)) or rows % WARP_ROWS or columns % 16:
-        return False
+    if not ends_evenly:
+        return refuse(
+            f"the rows of {access.array.name} are not multiples of {ALIGNMENT} bytes long"
+        )
+    if not (whole and all(tests)) or rows % WARP_ROWS or columns % 16:
+        return refuse("the tile does not fall into whole pieces for each warp")
 
     b, tile = ctx.b, ctx.tile(op.value, layout) if op.value.shape == access.shape else None
     if tile is None:

@@ -17,12 +17,14 @@ from tiledsl.codegen.gpu.schedule.work import Setting, Sizing
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Expr
+from tiledsl.ir.types import Value
 
 _MAX_STAGES, _MAX_ROTATED_STAGES = 10, 3
 _OTHER_REGISTERS = 26
 _STORE_BUFFER_BYTES = 2048
 _BARRIER_BYTES = 256
 _GROUP = 8
+_PRODUCER_STEP_BYTES = 2048
 _FRAGMENT_REGISTERS = 40
 _FULL_ENOUGH = 0.9
 
@@ -59,6 +61,17 @@ class Footprint:
             for load in work.factor_loads
         )
 
+        # A producer that gathers keeps a place in the array for each of its vectors.
+        gathered = (
+            load
+            for load in work.factor_loads
+            if any(isinstance(s, Value) for s in load.access.index)
+        )
+        vectors = max(
+            (sizing.bytes(load.result) // _PRODUCER_STEP_BYTES for load in gathered), default=0
+        )
+        self._producer_registers = 32 + 3 * vectors if vectors else 0
+
         packed = [dot.a for dot in self.units if not work.is_loaded(dot.a)]
         self.is_chained = bool(packed) and len(packed) < len(self.units)
         """One product feeds another, so that the second can be put off by an iteration."""
@@ -66,14 +79,14 @@ class Footprint:
         self._words = sizing.held_words()
         # Each thread holds a quarter of a vector that runs along a product's columns.
         columns = {dot.result.shape[1] for dot in self.units}
-        vectors = [
+        lines = [
             s.op.result
             for s in work.steps
             if isinstance(s.op, ops.Load) and s.loops and s.op not in work.factor_loads
         ]
         self._column_registers = sum(
             sizing.elements(v.shape) // 4
-            for v in vectors
+            for v in lines
             if v.dtype.is_float and len(along := {*v.shape} - {ONE}) == 1 and along <= columns
         )
         self._packed_words = sum(map(sizing.bytes, packed)) // 4
@@ -96,31 +109,32 @@ class Footprint:
         splits = (self.split(dot, warps) for dot in self.units)
         return all(idle == 1 and (across == 1 or not self.is_chained) for _, across, idle in splits)
 
+    def _registers(self, words: int, threads: int) -> int:
+        held = -(-words // threads) + self._column_registers
+        fragments = 0 if self.is_asynchronous else _FRAGMENT_REGISTERS
+        return held + fragments + max(_OTHER_REGISTERS, held // 6)
+
     def fit(self, warps: int, resident: int) -> Fit:
         setting, target = self.setting, self.setting.target
         threads, budget = warps * target.warp_size, shared_budget(target, resident)
-        registers = -(-self._words // threads) + self._column_registers + _OTHER_REGISTERS
-        registers += 0 if self.is_asynchronous else _FRAGMENT_REGISTERS
-        order = setting.work.order(_GROUP)
-        schedule = GridSchedule(warps, resident, registers=registers, order=order)
+        registers = self._registers(self._words, threads)
+        schedule = GridSchedule(
+            warps, resident, registers=registers, order=setting.work.order(_GROUP)
+        )
         needed = self._scratch + self._outer_bytes + _BARRIER_BYTES
-        allowed = thread_registers(target, warps * resident)
+        spilled = max(registers - thread_registers(target, warps * resident), 0)
         if self.slot_bytes:
-            rotating = registers + self._packed_words // threads
-            allowed = register_budget(target, warps, resident, self.in_bulk, rotating).consumer
-            rotates = (
-                self.is_chained
-                and self.is_asynchronous
-                and rotating <= allowed
-                and setting.pins.get("rotate", 1) == 1
-            )
-            schedule = replace(
-                schedule, rotates=rotates, registers=rotating if rotates else registers
+            rotating = self._registers(self._words + self._packed_words, threads)
+            allowed = register_budget(target, warps, resident, self.in_bulk, rotating)
+            if self.is_chained and self.is_asynchronous and rotating <= allowed.consumer:
+                schedule = replace(schedule, rotates=True, registers=rotating)
+            spilled = max(registers - allowed.consumer, 0) + max(
+                self._producer_registers - allowed.producer, 0
             )
             schedule, needed = self._ringed(schedule, needed, budget)
             threads += GROUP_WARPS * target.warp_size
         has_room = threads <= min(target.threads_per_block, target.threads_per_core // resident)
-        return Fit(schedule, needed, needed <= budget and has_room, max(registers - allowed, 0))
+        return Fit(schedule, needed, needed <= budget and has_room, spilled)
 
     def _ringed(self, schedule: GridSchedule, needed: int, budget: int) -> tuple[GridSchedule, int]:
         """Spends what shared memory is left: on stages, buffers for stores and the outer rings."""
@@ -145,8 +159,8 @@ class Footprint:
 
     def _pairs_evenly(self, schedule: GridSchedule) -> bool:
         """Whether pairs are plentiful. Otherwise the hardware deals programs out as blocks end."""
-        if len(self.setting.work.grids) > 1 or "paired" in self.setting.pins:
-            return self.setting.pins.get("paired", 1) == 1
+        if len(self.setting.work.grids) > 1:
+            return True
         columns = max(
             self.sizing.count([self.setting.work.grids[0].ranges[schedule.order.axis]]), 1
         )

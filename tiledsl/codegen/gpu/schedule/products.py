@@ -20,7 +20,7 @@ from tiledsl.ir.expr import Sym
 _ROWS = (16, 64, 128, 192, 256)
 _COLUMNS = (32, 64, 80, 96, 128, 176, 192, 256)
 _SUMMED_BYTES = (64, 128, 256)
-_PLAIN_SIZES, _PLAIN_DEPTHS = (4, 16, 32, 64, 128), (4, 16)
+_PLAIN_SIZES, _PLAIN_DEPTHS = (4, 16, 32, 64, 128), (4, 16, 32)
 _MOST_BLOCKINGS = 256
 
 

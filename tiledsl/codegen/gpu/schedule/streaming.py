@@ -41,9 +41,9 @@ def streaming_schedule(setting: Setting) -> tuple[dict[Sym, int], GridSchedule]:
     registers = -(-words // threads) + _OTHER_REGISTERS
     counts = range(1, min(target.threads_per_core // threads, _MOST_RESIDENT) + 1)
     fitting = (n for n in counts if thread_registers(target, n * warps) >= registers * 9 // 8)
-    resident = pins.get("resident") or max(
-        fitting, default=2 if registers * threads * 2 <= target.registers_per_core else 1
-    )
+    # A second block, which loads while the first computes, is worth a few spills.
+    has_room = 4 * sizing.largest_tile() <= target.registers_per_core and 2 in counts
+    resident = pins.get("resident") or max([1 + has_room, *fitting])
     prediction = streaming_time(setting, sizing)
     return blocks, GridSchedule(warps, resident, registers=registers, prediction=prediction)
 
@@ -91,7 +91,7 @@ def _warps(setting: Setting, sizing: Sizing) -> int:
     wanted = -(-_threads_wanted(setting.work, sizing) // target.warp_size)
     is_one_pass = not any(step.loops for step in setting.work.steps)
     rounded = 1 << (wanted.bit_length() - 1 if is_one_pass else (wanted - 1).bit_length())
-    # Fewer, fuller threads leave room for a second block, which loads while the first computes.
+    # Fewer, fuller threads leave room for a second block.
     rounded //= 2 if is_one_pass and rounded == 4 * _LEAST_WARPS else 1
     return min(max(rounded, _LEAST_WARPS), target.threads_per_block // target.warp_size)
 

@@ -20,13 +20,13 @@ _SUSTAINED = 0.86
 _COALESCED = 2.2
 """Cores that load the same tile at about the same time share one read of the cache."""
 _DERIVED_INSTRUCTIONS = 3
-_SHARED_BYTES_PER_CLOCK, _CORE_BYTES_PER_CLOCK = 128, 64
+_SHARED_BYTES_PER_CLOCK, CORE_BYTES_PER_CLOCK = 128, 64
 _ISSUE_STALLS = 1.25
 _ALONE, _IN_STEP, _TWO_BLOCKS = 1.3, 1.15, 1.15
 """What it costs to have one group of warps, groups that move together, or two blocks on a core."""
 
 # In clocks of one core.
-_LOAD_LATENCY = 750
+LOAD_LATENCY = 750
 _PRODUCT, _CHAINED_ITERATION = 20, 1150
 _PROGRAM, _CHAINED_PROGRAM, _NEW_BLOCK, _CLIPPED = 600, 2500, 1000, 4000
 
@@ -132,13 +132,13 @@ def _loading_clocks(footprint: Footprint, schedule: GridSchedule, together: int)
     target, sizing = footprint.setting.target, footprint.sizing
     busy_cores = max(min(footprint.programs, target.cores), 1)
     rate = min(
-        _COALESCED * target.cache_bandwidth / target.clock / busy_cores, _CORE_BYTES_PER_CLOCK
+        _COALESCED * target.cache_bandwidth / target.clock / busy_cores, CORE_BYTES_PER_CLOCK
     )
     if footprint.slot_bytes:
         # The consumers hold a slot, and a second while the products of the first are in flight.
         holds_two = footprint.is_asynchronous and not footprint.is_chained
         ahead = max(schedule.stages - (1.7 if holds_two else 0.5), 0.25)
-        rate = min(rate, ahead * footprint.slot_bytes * together / _LOAD_LATENCY)
+        rate = min(rate, ahead * footprint.slot_bytes * together / LOAD_LATENCY)
     loads = [
         (s.loops, s.op.result) for s in footprint.setting.work.steps if isinstance(s.op, ops.Load)
     ]
@@ -170,6 +170,9 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
     vector = _vector_clocks(setting, sizing, looped=True) * _ISSUE_STALLS
     loading = _loading_clocks(footprint, schedule, together)
     busy = _overlapped(matrix, vector) * (_ALONE if groups == 1 else 1)
+    if not footprint.slot_bytes:
+        # With no producer, each iteration waits for its loads, unless another block fills in.
+        busy += iterations * LOAD_LATENCY / together**2
     if footprint.is_chained:
         # A group does its products and its arithmetic mostly in turn. The others fill the gaps.
         turns = (matrix * (0.55 if schedule.rotates else 1) + vector) / groups
@@ -181,4 +184,4 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
     edges = _edge_clocks(footprint, schedule, vector / max(iterations, 1))
     program = steady + edges if together == 1 else _overlapped(steady, edges, 2) * _TWO_BLOCKS
     parts = {"matrix unit": each * matrix, "arithmetic": each * vector, "cache": each * loading}
-    return _prediction(setting, sizing, programs, each * program + _LOAD_LATENCY, parts)
+    return _prediction(setting, sizing, programs, each * program + LOAD_LATENCY, parts)

@@ -190,8 +190,11 @@ class Sizing:
         self._extents: dict[Expr, int] = {}
         self.has_ragged_loop = False
         """The last block of some loop is likely to be a short one."""
-        grid_ranges = [over for grid in self._work.grids for over in grid.ranges]
+        grid_spans = [
+            r for grid in self._work.grids for r in grid.ranges if isinstance(r, ops.Spans)
+        ]
         for over in self._work.ranges:
+            is_looped = isinstance(over, ops.Spans) and over not in grid_spans
             spans = isinstance(over, ops.Spans)
             ends = (
                 (over.low, over.high, over.size)
@@ -202,17 +205,13 @@ class Sizing:
             if isinstance(over, ops.Spans):
                 self._largest[over.length] = typical[over.length] = size = over.size.evaluate(sizes)
                 self._counts[over] = -(-_UNKNOWN_LENGTH // size)
+                # A loop's length may change from one program to the next, by their block size.
+                moving = (r for r in grid_spans if r.start in (over.high - over.low).symbols)
+                self.has_ragged_loop |= any(typical[r.length] % size for r in moving)
             if all(end.symbols <= typical.keys() for end in ends):
                 low, high, step = (end.evaluate(typical) for end in ends)
                 self._counts[over] = count = max(-((low - high) // step), 0) if step else 0
-                if isinstance(over, ops.Spans) and over not in grid_ranges:
-                    # Its length may change from one program to the next, by their block size.
-                    steps = (
-                        typical[r.length]
-                        for r in grid_ranges
-                        if isinstance(r, ops.Spans) and r.start in (over.high - over.low).symbols
-                    )
-                    self.has_ragged_loop |= math.gcd(high - low, *steps) % step != 0
+                self.has_ragged_loop |= is_looped and (high - low) % step != 0
                 middle = max(count - 1, 0) // 2
                 typical.update(
                     zip(

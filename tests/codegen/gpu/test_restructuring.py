@@ -1,0 +1,121 @@
+"""Passes that change a grid's shape: split sums, whole rows and paired programs."""
+
+import numpy as np
+import pytest
+from gpu_plans import (
+    assert_close,
+    blank,
+    functions_of,
+    normal,
+    of_kind,
+    on_hopper,
+    schedule_of,
+    wide,
+)
+from tiledsl.kernels import reference
+
+import tiledsl as tile
+from tiledsl import In, Out, Sorted, bf16, f32, i32, kernels
+from tiledsl.codegen.gpu import lanes
+
+M, N, K = tile.dims("M N K")
+
+
+def test_a_deep_product_with_few_programs_is_split():
+    assert len(functions_of(kernels.matmul, blank(512, 32768), blank(32768, 512))) == 2
+    assert len(functions_of(kernels.matmul, blank(4096, 32768), blank(32768, 4096))) == 1
+
+
+@on_hopper
+@pytest.mark.parametrize("splits", [2, 3, 7])
+def test_a_split_sum_gets_its_epilogue_once(simulate, splits):
+    x, w, bias = normal(70, 328), normal(40, 328), normal(40)
+    kernel = kernels.linear.schedule(splits=splits)
+    assert len(functions_of(kernel, x, w, bias=bias, activation=kernels.relu)) == 2
+    found = kernel.on("sm_90", simulate=simulate)(x, w, bias=bias, activation=kernels.relu)
+    assert_close(found, np.maximum(wide(x) @ wide(w).T + wide(bias), 0))
+
+
+@tile.kernel
+def decaying(a: In[bf16, M, K], b: In[bf16, K, N], c: Out[f32, M, N]):
+    for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
+        acc = tile.zeros((m, n), f32)
+        for k in tile.blocks(K, size=64):
+            acc = tile.dot(a[m, k], b[k, n], acc * 0.5)
+        c[m, n] = acc
+
+
+@tile.kernel
+def centered_in_blocks(a: In[bf16, M, K], b: In[bf16, K, N], c: Out[f32, M, N]):
+    for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
+        acc = tile.zeros((m, n), f32)
+        for k in tile.blocks(K):
+            acc = tile.dot(a[m, k], b[k, n], acc)
+        c[m, n] = acc - tile.max(acc, axis=1, keepdims=True)
+
+
+@pytest.mark.parametrize("kernel", [decaying, centered_in_blocks])
+def test_a_loop_is_not_split_if_that_would_change_its_meaning(kernel):
+    assert len(functions_of(kernel.schedule(splits=4), blank(64, 4096), blank(4096, 64))) == 1
+
+
+def global_loads(function):
+    return [
+        op for op in of_kind(function.body, lanes.Load) if op.address.space is lanes.Space.GLOBAL
+    ]
+
+
+def test_a_row_that_fits_is_read_once_in_vectors_of_16_bytes():
+    (function,) = functions_of(kernels.softmax, blank(4096, 4096))
+    assert not of_kind(function.body, lanes.While)
+    assert [len(load.results) for load in global_loads(function)] == [8] * (
+        4096 // 8 // function.launch.threads
+    )
+
+
+@on_hopper
+def test_a_long_row_is_read_back_and_forth(simulate):
+    x, weight = normal(2, 40008), normal(40008)
+    kernel = kernels.rms_norm.schedule(n=4096, warps=4)
+    assert {load.streaming for load in global_loads(functions_of(kernel, x, weight)[0])} == {
+        False,
+        True,
+    }
+    assert_close(
+        kernel.on("sm_90", simulate=simulate)(x, weight),
+        reference.rms_norm(wide(x), wide(weight))[0],
+    )
+
+
+def test_causal_programs_are_paired_only_where_pairs_fill_the_chip():
+    def order(heads):
+        arrays = [blank(1, heads, 4096, 128)] * 3
+        return (
+            schedule_of(kernels.attention.schedule(m=128, n=128), *arrays, causal=True)
+            .grids[0]
+            .order
+        )
+
+    assert order(64).paired
+    assert order(10).backwards and not order(10).paired
+
+
+@tile.kernel
+def count_visits(
+    offsets: In[Sorted[i32], K + 1], w: In[bf16, 16, 16], visits: tile.InOut[f32, M, 16]
+):
+    for g in tile.grid(K):
+        for m in tile.grid(tile.blocks(offsets[g], offsets[g + 1], size=16)):
+            acc = tile.zeros((16, 16), f32)
+            for _ in tile.blocks(offsets[g], m.stop, size=16):
+                acc = tile.dot(w[:, :], w[:, :], acc)
+            tile.atomic_add(visits, (m.start, tile.arange(16)), acc[0])
+
+
+@on_hopper
+def test_paired_programs_each_run_once_for_odd_and_even_counts(simulate):
+    offsets, w = np.array([0, 80, 80, 96, 160], np.int32), np.eye(16, dtype=blank(0).dtype)
+    visits = np.zeros((160, 16), np.float32)
+    assert schedule_of(count_visits, offsets, w, visits).grids[0].order.paired
+    count_visits.on("sm_90", simulate=simulate)(offsets, w, visits)
+    assert visits[::16, 0].tolist() == [1, 2, 3, 4, 5, 1, 1, 2, 3, 4]

@@ -1,0 +1,66 @@
+"""What the cost model picks, and what it refuses."""
+
+import numpy as np
+import pytest
+from gpu_plans import blank, functions_of, planned, schedule_of
+from programs.accepted import softmax
+
+import tiledsl as tile
+from tiledsl import TENSOR_CORES, In, Out, f16, f32, kernels
+
+
+def blocks(schedule):
+    return {str(symbol).removesuffix(".size"): size for symbol, size in schedule.blocks.items()}
+
+
+def test_tiles_shrink_until_a_thin_product_fills_the_chip():
+    large = blocks(schedule_of(kernels.matmul, blank(8192, 8192), blank(8192, 8192)))
+    thin = blocks(schedule_of(kernels.matmul, blank(1, 4096), blank(4096, 4096).T))
+    assert large["m"] * large["n"] >= 128 * 256
+    assert 4096 // thin["n"] >= 64
+
+
+def test_pins_are_kept():
+    schedule = schedule_of(
+        kernels.matmul.schedule(m=192, n=80, k=32, stages=3, warps=4),
+        blank(999, 512),
+        blank(512, 512),
+    )
+    assert (blocks(schedule), schedule.grids[0].stages, schedule.grids[0].warps) == (
+        {"m": 192, "n": 80, "k": 32},
+        3,
+        4,
+    )
+
+
+def test_four_stages_are_too_many_for_sm_86_and_the_error_says_what_fits():
+    pinned, a = (
+        kernels.matmul.schedule(m=128, n=128, k=64, stages=4),
+        blank(4096, 4096, dtype=np.float16),
+    )
+    with pytest.raises(tile.KernelError, match=r"(?s)resource.*has 101376.*stages=3 would fit"):
+        pinned.compile("sm_86", a, a)
+    (function,) = functions_of(pinned.schedule(stages=3), a, a, target="sm_86")
+    assert function.launch.shared_bytes <= 101376
+
+
+def test_a_row_too_long_for_a_core_is_refused_with_the_advice_to_loop():
+    with pytest.raises(tile.KernelError, match=r"(?s)resource.*loop over `tile.blocks`"):
+        softmax.compile("sm_90", blank(2, 1 << 20))
+
+
+@pytest.mark.parametrize("kernel", [softmax, kernels.softmax])
+def test_five_hundred_lengths_share_a_handful_of_plans(kernel):
+    keys = {planned(kernel, blank(64, n, dtype=np.float32))[0].key for n in range(1, 501, 3)}
+    assert len(keys) <= 10
+
+
+@tile.kernel(requires=[TENSOR_CORES])
+def batch_on_units(a: In[f16, 2, 64, 64], c: Out[f32, 2, 64, 64]):
+    for _ in tile.grid(1):
+        c[:] = a[:] @ a[:]
+
+
+def test_a_dot_that_must_use_a_unit_never_falls_back_in_silence():
+    with pytest.raises(tile.KernelError, match=r"(?s)capability.*one pair of matrices at a time"):
+        batch_on_units.compile("sm_90", blank(2, 64, 64, dtype=np.float16))

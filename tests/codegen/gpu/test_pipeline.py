@@ -1,5 +1,7 @@
 """The fast path belongs to no one kernel: it survives rewrites, and stays right at every edge."""
 
+from itertools import pairwise
+
 import numpy as np
 import pytest
 from gpu_plans import (
@@ -137,10 +139,7 @@ def test_a_bulk_store_never_crosses_into_the_next_group(simulate):
     x, w, offsets = normal(300, 64), normal(4, 72, 64), np.array([0, 10, 10, 170, 290], np.int32)
     y = np.full((300, 72), 7, x.dtype)
     grouped_linear.on("sm_90", simulate=simulate).schedule(m=64)(x, w, offsets, y)
-    groups = [
-        wide(x[a:b]) @ wide(w[g]).T
-        for g, (a, b) in enumerate(zip(offsets, offsets[1:], strict=False))
-    ]
+    groups = [wide(x[a:b]) @ wide(w[g]).T for g, (a, b) in enumerate(pairwise(offsets))]
     assert_close(y, np.concatenate([*groups, np.full((10, 72), 7)]))
 
 

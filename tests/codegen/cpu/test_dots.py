@@ -1,6 +1,7 @@
 """Products of small whole numbers, which every order of summation gets exactly."""
 
 import itertools
+from dataclasses import replace
 
 import ml_dtypes
 import numpy as np
@@ -117,6 +118,18 @@ def test_requiring_amx_uses_it_even_for_one_row(amx):
     assert emulator.products == 2
 
 
-def test_amx_assembles_for_a_chip_that_has_it():
-    a = np.zeros((64, 64), ml_dtypes.bfloat16)
-    assert "tdpbf16ps" in product(bf16, f32).compile("sapphirerapids", a, a).asm
+@pytest.mark.parametrize(
+    ("target", "dtype", "total", "instruction"),
+    [
+        ("sapphirerapids", bf16, f32, "tdpbf16ps"),
+        ("znver4", bf16, f32, "vdpbf16ps"),
+        ("znver4", i8, i32, "vpdpwssd"),
+    ],
+)
+def test_a_chips_own_products_are_used(target, dtype, total, instruction):
+    a, kernel = np.zeros((64, 64), dtype.numpy), product(dtype, total)
+    assert instruction in kernel.compile(target, a, a).asm
+    # Zen 4's table has one extension that Intel's chips lack, and that no product needs.
+    table, host = load_target(target), load_target("cpu")
+    if table.llvm.enabled - {"sse4a"} <= host.llvm.enabled:
+        check(kernel.on(replace(table, llvm=host.llvm)), dtype.numpy, SHAPES, ["CC", "CF"])

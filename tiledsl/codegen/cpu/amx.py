@@ -13,7 +13,7 @@ from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
 from tiledsl.ir.conditions import less
 from tiledsl.ir.dtypes import DType, Kind
-from tiledsl.ir.expr import ZERO, Expr, cdiv, maximum, minimum
+from tiledsl.ir.expr import ZERO, Expr, as_expr, cdiv, maximum, minimum
 
 CONFIGURE = "x86.ldtilecfg"
 _ROWS, _ROW_BYTES = 16, 64
@@ -30,7 +30,7 @@ class AmxEngine:
     @staticmethod
     def geometry_for(chip: Chip, dtype: DType) -> Geometry:
         return Geometry(
-            dtypes=(dtype, dtype),
+            dtype=dtype,
             height=_SIDE,
             width=_SIDE,
             band=_SIDE,
@@ -50,11 +50,11 @@ class AmxEngine:
     def _configure(self, rows: Expr) -> None:
         """The registers of `a` and of the sums get as many rows as the band has."""
         f, emit = self._tiles.f, self._tiles.symbols.emit
-        upper, lower = minimum(rows, _ROWS), maximum(rows - _ROWS, 1)
+        upper, lower, whole = minimum(rows, _ROWS), maximum(rows - _ROWS, 1), as_expr(_ROWS)
         record = f.alloca(layout := ll.Array(ll.I8, 64), 64)
         f.store(ll.zero(layout), record)
         f.store(ll.constant(ll.I8, 1), record)  # The palette.
-        for number, height in enumerate((upper, upper, lower, lower, upper, lower, _ROWS, _ROWS)):
+        for number, height in enumerate((upper, upper, lower, lower, upper, lower, whole, whole)):
             f.store(ll.constant(ll.I16, _ROW_BYTES), f.offset(record, 16 + 2 * number))
             f.store(f.resize(emit(height), ll.I8), f.offset(record, 48 + number))
         f.intrinsic(CONFIGURE, ll.VOID, record)
@@ -75,9 +75,7 @@ class AmxEngine:
             )
             name = f"multiply.amx.{band.a.dtype}.{down}x{across}"
             build = functools.partial(self._build, down=down, across=across)
-            tiles.f.call(
-                helper(tiles.f, name, [a.type for a in arguments], build), ll.VOID, *arguments
-            )
+            tiles.f.call(helper(tiles.f, name, arguments, build), ll.VOID, *arguments)
 
         registers = cdiv(band.columns, _ROWS)
         with tiles.nests.counting(registers // 2) as panel:
@@ -87,7 +85,7 @@ class AmxEngine:
 
     def _build(self, f: Function, down: int, across: int) -> None:
         a, a_stride, panel, steps, c, c_stride, accumulate = f.parameters
-        dtype, b_stride = self.geometry.dtypes[0], ll.constant(ll.I64, 2 * _ROW_BYTES)
+        dtype, b_stride = self.geometry.dtype, ll.constant(ll.I64, 2 * _ROW_BYTES)
         product = {Kind.FLOAT: "tdpbf16ps", Kind.SIGNED: "tdpbssd", Kind.UNSIGNED: "tdpbuud"}
 
         def issue(name: str, *operands: int | ll.Value) -> None:

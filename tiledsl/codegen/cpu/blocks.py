@@ -23,10 +23,11 @@ from tiledsl.ir.types import Shape
 LONGEST_BLOCK = 1 << 16
 _LINE, _SHORTEST_STREAM = 16, 64
 """In elements."""
-_START_UP = 24
-"""What starting along an axis costs, as a number of its elements: packing, or a new stream."""
-_STRAGGLING = 0.1
-"""The part of a program by which the last thread is expected to be late."""
+_NEW_STREAM, _NEW_COLUMNS = 128, 32
+"""What it costs to start a block along a stream, or of a product's columns, in its elements."""
+_STRAGGLING = 0.75
+"""The part of a program by which the last thread is expected to be late. Cores differ in speed
+when they share their units, or have other work."""
 
 
 class Sizer:
@@ -51,6 +52,9 @@ class Sizer:
         self._groups = {block.size: block.multiple_of for block in blocks}
         self._steps = {block: self._groups[block] for block in self._lengths}
         self._sizes = {block: min(n, LONGEST_BLOCK) for block, n in self._lengths.items()}
+        self._start_up: dict[Sym, int] = {}
+        self._packing: dict[Sym, int] = {}
+        """For a block of a product's rows, how many of them take as long as packing does."""
         self._streamed: dict[Shape, set[Sym]] = {}
 
     def choose(self, unit_axes: Mapping[str, int], threads: int) -> dict[Sym, int]:
@@ -61,8 +65,8 @@ class Sizer:
             self._fit_panels(dot)
         self._limit_diagonals()
         for shape, budget in self._budgets(bool(dots), packed).items():
-            self._shrink(shape, budget // 4, apart=bool(dots))
-        self._spread(threads, self._blocks(e for dot in packed for e in dot.result.shape))
+            self._shrink(shape, budget // 4, has_dots=bool(dots))
+        self._spread(threads)
         return {block: self._even(block, self._count(block)) for block in self._sizes}
 
     def _blocks(self, extents: Iterable[Expr]) -> list[Sym]:
@@ -92,7 +96,7 @@ class Sizer:
             self._steps[block] = math.lcm(self._steps[block], step)
             # A little over the limit is better than one more block.
             if self._sizes[block] > most * 9 // 8:
-                self._sizes[block] = max(most // step, 1) * step
+                self._sizes[block] = max(most * 9 // 8 // step, 1) * step if most % step else most
 
     def _find_streams(self, unit_axes: Mapping[str, int]) -> None:
         """Finds the blocks that run along adjacent elements, in the accesses of the most axes."""
@@ -104,16 +108,20 @@ class Sizer:
                 axes = subscript.axes if isinstance(subscript, Expr) else ()
                 extents = [access.shape[axis] for axis in axes]
                 self._streamed.setdefault(access.shape, set()).update(self._blocks(extents))
+                self._start_up.update(dict.fromkeys(self._blocks(extents), _NEW_STREAM))
                 for extent in extents:
                     self._limit(extent, LONGEST_BLOCK, _LINE)
 
     def _fit_panels(self, dot: ops.Dot) -> None:
         *_, height, width = dot.result.shape
         shape, depth = engine_for(self._chip, dot)[1], dot.a.shape[-1]
-        elements = shape.panel_bytes // shape.dtypes[1].itemsize
+        elements = shape.panel_bytes // shape.dtype.itemsize
         self._limit(depth, shape.depth, shape.depth_multiple)
         self._limit(width, elements // self._size(depth), shape.width)
         self._limit(height, LONGEST_BLOCK, shape.height)
+        self._start_up.update(dict.fromkeys(self._blocks([height]), shape.height // 2))
+        self._packing.update(dict.fromkeys(self._blocks([height]), 5 * shape.height))
+        self._start_up.update(dict.fromkeys(self._blocks([width]), _NEW_COLUMNS))
 
     def _limit_diagonals(self) -> None:
         """Where a loop ends with a block, as in a triangle, half the block's square is waste."""
@@ -137,24 +145,28 @@ class Sizer:
                 found[dot.result.shape] = 3 * chip.first_cache
         return found
 
-    def _shrink(self, shape: Shape, most: int, apart: bool) -> None:
-        """Streams are cut last. If `apart`, only those of this shape's own accesses count."""
+    def _shrink(self, shape: Shape, most: int, has_dots: bool) -> None:
+        """Streams are cut last. Among products, a shape's own streams count, and it stays wide."""
         streamed = set().union(*self._streamed.values())
-        streamed = self._streamed.get(shape, streamed) if apart else streamed
+        streamed = self._streamed.get(shape, streamed) if has_dots else streamed
 
         def smaller(block: Sym) -> int:
             step = self._steps[block]
             least = -(-_SHORTEST_STREAM // step) if block in streamed else 1
             return max(self._sizes[block] // step * 3 // 4, least) * step
 
+        def priority(block: Sym) -> tuple[bool, int]:
+            is_row = has_dots and block not in self._blocks(shape[-1:])
+            return block not in streamed, self._sizes[block] * (3 if is_row else 1)
+
         while math.prod(map(self._size, shape)) > most:
             blocks = [block for block in self._blocks(shape) if smaller(block) < self._sizes[block]]
             if not blocks:
                 return
-            block = max(blocks, key=lambda block: (block not in streamed, self._sizes[block]))
+            block = max(blocks, key=priority)
             self._sizes[block] = smaller(block)
 
-    def _spread(self, threads: int, multiplied: Sequence[Sym]) -> None:
+    def _spread(self, threads: int) -> None:
         """Cuts the two longest axes of the grid so that the last thread ends soonest."""
         grids = [self._grid, *(op for op in self._ops if isinstance(op, ops.Grid))]
         ranges = [over for grid in grids for over in grid.ranges]
@@ -169,14 +181,18 @@ class Sizer:
             return self._count(size) if size in free else self._survey.count(over)
 
         others = math.prod(map(count, ranges))
-        costly = set(multiplied).union(*self._streamed.values())
 
-        def time(sizes: Sequence[int]) -> float:
-            programs, each = others, 1
-            for block, size in zip(cut, sizes, strict=True):
-                programs *= -(-self._lengths[block] // size)
-                each *= size + _START_UP * (block in costly)
-            return (-(-programs // threads) + _STRAGGLING) * each
+        def time(choice: Sequence[int]) -> float:
+            sizes = dict(zip(cut, choice, strict=True))
+            counts = {block: -(-self._lengths[block] // size) for block, size in sizes.items()}
+            rounds = -(-others * math.prod(counts.values()) // threads)
+            # A thread packs once for all its programs that differ only in their rows.
+            packing = sum(
+                self._packing.get(block, 0) / size * max(rounds / counts[block], 1)
+                for block, size in sizes.items()
+            )
+            each = math.prod(size + self._start_up.get(block, 0) for block, size in sizes.items())
+            return (rounds + _STRAGGLING + packing) * each
 
         def options(block: Sym) -> list[int]:
             least = self._count(block)

@@ -10,12 +10,13 @@ from tiledsl.capability.vocabulary import Family
 from tiledsl.codegen.cpu.amx import AmxEngine
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.copies import clear, fill
-from tiledsl.codegen.cpu.engines import Engine, Geometry, VectorEngine
+from tiledsl.codegen.cpu.engines import Engine, Geometry
 from tiledsl.codegen.cpu.matrices import Matrix, last_two
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.panels import Reuse, packed_product
 from tiledsl.codegen.cpu.thin import thin_product
 from tiledsl.codegen.cpu.tiles import Tiles
+from tiledsl.codegen.cpu.vector_engine import VectorEngine
 from tiledsl.codegen.cpu.workspace import last_axis
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops
@@ -57,7 +58,7 @@ def dot(
         a, b = (Matrix(tiles, value, batch, dtype) for value in (op.a, op.b))
         c = last_two(tiles, result, batch)
         if packs:
-            a, b = replace(a, dtype=geometry.dtypes[0]), replace(b, dtype=geometry.dtypes[1])
+            a, b = replace(a, dtype=geometry.dtype), replace(b, dtype=geometry.dtype)
             reuse = reuse and replace(reuse, key=(*reuse.key, *batch))
             packed_product(engine(tiles, geometry), a, b, c, accumulate, reuse)
         elif height in thin:
@@ -98,4 +99,4 @@ def engine_for(chip: Chip, op: ops.Dot) -> tuple[Callable[[Tiles, Geometry], Eng
     unit = matrix_unit(op, chip.target)
     if unit and unit.family is Family.AMX:
         return AmxEngine, AmxEngine.geometry_for(chip, unit.a)
-    return VectorEngine, VectorEngine.geometry_for(chip, op.result.dtype)
+    return VectorEngine, VectorEngine.geometry_for(chip, op.a.dtype, op.result.dtype)

@@ -141,7 +141,7 @@ def _panel_slots(grid: ops.Grid, survey: Survey, threads: int, chip: Chip) -> in
             rows = dot.result.shape[-2].symbols
             sharing = math.prod(survey.count(r) for r in ranges if rows.intersection(r.symbols))
             size = 4 * math.prod(survey.capacities[extent] for extent in dot.b.shape[-2:])
-            if loop.range and min(sharing, programs // threads) > 2:
+            if loop.range and min(sharing, programs // threads) > 1:
                 fitting = _PANEL_CACHES * chip.own_cache // size
                 slots = max(slots, min(survey.count(loop.range), fitting))
     return slots

@@ -131,7 +131,7 @@ class Statements:
     def _loop(self, op: ops.Loop) -> None:
         f, tiles, body = self._f, self._tiles, op.body
         slots = self._slots(op.results)
-        count = op.range and tiles.symbols.emit(op.range.count)
+        count = tiles.symbols.emit(op.range.count) if op.range else None
         blank = self._start(op, slots, count)
 
         def goes_on(number: ll.Value, broken: ll.Value) -> ll.Value:

@@ -1,0 +1,139 @@
+"""Products in a tile of vector registers: a word of `a` times a row of the panel at each step."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+
+from tiledsl.codegen.cpu.arithmetic import multiply_add
+from tiledsl.codegen.cpu.chip import CACHE_LINE, Chip
+from tiledsl.codegen.cpu.engines import Band, Geometry, helper
+from tiledsl.codegen.cpu.memory import prefetch
+from tiledsl.codegen.cpu.tiles import Tiles
+from tiledsl.codegen.llvm import types as ll
+from tiledsl.codegen.llvm.builder import Function
+from tiledsl.ir.conditions import less
+from tiledsl.ir.dtypes import DType, bf16, f32, i8, i16, i32, u8
+from tiledsl.ir.expr import ZERO, Expr, cdiv
+
+_UNROLL = 4
+_LARGEST_PANEL = 768 << 10
+"""More gains little, and two threads of one core may have to share its cache."""
+_PAIRED_PRODUCTS = {4: "x86.sse2.pmadd.wd", 8: "x86.avx2.pmadd.wd", 16: "x86.avx512.pmaddw.d.512"}
+"""By lanes. Where a chip has VNNI, LLVM joins these with the sum that follows."""
+
+
+class VectorEngine:
+    def __init__(self, tiles: Tiles, geometry: Geometry) -> None:
+        self.geometry = geometry
+        self._tiles = tiles
+        self._vectors = geometry.width // tiles.chip.lanes
+
+    @staticmethod
+    def geometry_for(chip: Chip, operand: DType, total: DType) -> Geometry:
+        """Some chips multiply pairs of 16-bit elements, which halves the instructions."""
+        dtype, group = total, 1
+        if total is i32 and operand in (i8, u8, i16) and chip.has("avx2"):
+            dtype, group = i16, 2
+        elif (operand, total) == (bf16, f32) and chip.has("avx512bf16") and chip.lanes == 16:
+            dtype, group = bf16, 2
+        rows, registers = chip.register_tile
+        return Geometry(
+            dtype=dtype,
+            height=rows,
+            width=max(registers * 32 // max(total.bits, 32), 1) * chip.lanes,
+            band=math.lcm(rows, 16),
+            depth=1 << (chip.first_cache // 4 // rows // dtype.itemsize).bit_length() - 1,
+            panel_bytes=min(chip.own_cache // 2, _LARGEST_PANEL),
+            group=group,
+            depth_multiple=group,
+        )
+
+    def multiply(self, band: Band) -> None:
+        nests, done = self._tiles.nests, ZERO
+        for height in (self.geometry.height, 2, 1):
+            count = self._tiles.symbols.computed((band.rows - done) // height)
+            with nests.counting(count) as step:
+                self._sweep(band, done + step * height, height)
+            done += count * height
+
+    def _sweep(self, band: Band, row: Expr, height: int) -> None:
+        tiles, lanes, group = self._tiles, self._tiles.chip.lanes, self.geometry.group
+        address, emit = tiles.accesses.address, tiles.symbols.emit
+
+        def call(vector: Expr, vectors: int) -> None:
+            panel = (vector // self._vectors, ZERO, vector % self._vectors * lanes)
+            arguments = (
+                address(band.a, band.a.offset((row, ZERO))),
+                emit(band.a.strides[0] // group),
+                address(band.panels, band.panels.offset(panel)),
+                emit(cdiv(band.depth, group)),
+                address(band.c, band.c.offset((row, vector * lanes))),
+                emit(band.c.strides[0]),
+                band.accumulate,
+            )
+            name = f"multiply.{band.a.dtype}.{band.c.dtype}.{height}x{vectors}"
+            build = functools.partial(self._build, total=band.c.dtype, rows=height, vectors=vectors)
+            tiles.f.call(helper(tiles.f, name, arguments, build), ll.VOID, *arguments)
+
+        vectors = cdiv(band.columns, lanes)
+        with tiles.nests.counting(vectors // self._vectors) as panel:
+            if height == self.geometry.height and band.a.size is None:
+                with tiles.f.when(tiles.symbols.holds(less(panel, height))):
+                    self._prefetch_row(band, row + height + panel)
+            call(panel * self._vectors, self._vectors)
+        if self._vectors > 1:
+            with tiles.nests.counting(vectors, vectors // self._vectors * self._vectors) as vector:
+                call(vector, 1)
+
+    def _prefetch_row(self, band: Band, row: Expr) -> None:
+        """Rows of an array are too short and too far apart for the hardware to see them coming."""
+        tiles = self._tiles
+        with tiles.nests.counting(band.depth, step=CACHE_LINE // band.a.dtype.itemsize) as k:
+            prefetch(tiles.f, tiles.accesses.address(band.a, band.a.offset((row, k))), level=2)
+
+    def _build(self, f: Function, total: DType, rows: int, vectors: int) -> None:
+        """A word is as wide as an element of the sums."""
+        a, a_stride, panel, depth, c, c_stride, accumulate = f.parameters
+        word, lanes, width = ll.stored_as(total), self._tiles.chip.lanes, self.geometry.width
+        vector = ll.Vector(word, lanes)
+        a_rows = [f.offset(a, f.mul(a_stride, row), word) for row in range(rows)]
+        c_rows = [f.offset(c, f.mul(c_stride, row), word) for row in range(rows)]
+        places = [f.offset(row, place, vector) for row in c_rows for place in range(vectors)]
+
+        def step(k: ll.Value, totals: Sequence[ll.Value]) -> list[ll.Value]:
+            start, updated = f.offset(panel, f.mul(k, width), word), list(totals)
+            rights = [f.load(vector, f.offset(start, i, vector), 1) for i in range(vectors)]
+            for row, a_row in enumerate(a_rows):
+                left = f.splat(f.load(word, f.offset(a_row, k, word), 1), lanes)
+                for place, right in enumerate(rights, row * vectors):
+                    updated[place] = self._multiply_add(f, left, right, updated[place])
+            return updated
+
+        for place in places[:: max(CACHE_LINE // (lanes * total.itemsize), 1)]:
+            prefetch(f, place)
+        unroll = _UNROLL if (rows, vectors) == (self.geometry.height, self._vectors) else 1
+        totals, done = [ll.zero(vector)] * len(places), ll.constant(ll.I64, 0)
+        for count in dict.fromkeys((unroll, 1)):
+            with f.loop(done, f.sub(depth, count - 1), count, totals) as loop:
+                for ahead in range(count):
+                    loop.carried = step(f.add(loop.index, ahead), loop.carried)
+            totals, done = loop.carried, loop.index
+
+        def added() -> list[ll.Value]:
+            opcode, pairs = "fadd" if total.is_float else "add", zip(places, totals, strict=True)
+            return [f.binary(opcode, f.load(vector, place, 1), new) for place, new in pairs]
+
+        for place, value in zip(places, f.choose(accumulate, added, lambda: totals), strict=True):
+            f.store(value, place, 1)
+
+    def _multiply_add(self, f: Function, a: ll.Value, b: ll.Value, total: ll.Value) -> ll.Value:
+        if self.geometry.group == 1:
+            return multiply_add(f, a, b, total)
+        lanes, is_float = self._tiles.chip.lanes, self.geometry.dtype.is_float
+        pairs = ll.Vector(ll.BFLOAT if is_float else ll.I16, 2 * lanes)
+        a, b = f.cast("bitcast", a, pairs), f.cast("bitcast", b, pairs)
+        if is_float:
+            return f.intrinsic("x86.avx512bf16.dpbf16ps.512", total.type, total, a, b)
+        return f.add(total, f.intrinsic(_PAIRED_PRODUCTS[lanes], total.type, a, b))

@@ -59,6 +59,12 @@ def test_an_entry_under_another_name_is_not_believed(folder):
     assert entry(3, "second") == 3
 
 
+def test_it_tells_whether_it_has_entries_of_a_kind(folder):
+    assert not cache.holds_any("test")
+    entry(1, "key")
+    assert (cache.holds_any("test"), cache.holds_any("other")) == (True, False)
+
+
 def test_entries_are_private(folder):
     entry(1, "key")
     assert [stat.S_IMODE(p.stat().st_mode) for p in (folder, *folder.iterdir())] == [0o700, 0o600]

@@ -60,6 +60,12 @@ def cached_json(kind: str, parts: Iterable[str | bytes], build: Callable[[], Any
     return json.loads(cached_bytes(kind, parts, lambda: json.dumps(build()).encode()))
 
 
+def holds_any(kind: str) -> bool:
+    with contextlib.suppress(OSError), os.scandir(folder()) as entries:
+        return any(entry.name.endswith(f".{kind}") for entry in entries)
+    return False
+
+
 def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
     """Readers see the old file or the new one, never a part."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, suffix=".partial")

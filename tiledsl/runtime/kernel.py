@@ -22,6 +22,7 @@ from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.processors import Gpu, choose_processor, host_target
 from tiledsl.runtime.promises import is_checked
 from tiledsl.runtime.scalars import describe
+from tiledsl.runtime.stages import anticipate_compiling
 from tiledsl.runtime.staging import Staged
 from tiledsl.runtime.warm import MISS, Replays
 
@@ -173,6 +174,8 @@ class Kernel:
         call = bind(signature, arguments)
         if options.reference:
             return call.returned(interpret(self.definition, call, self._pins))
+        if not options.simulate:
+            anticipate_compiling()
         processor = choose_processor(call, options.target, options.simulate)
         if isinstance(processor, Gpu) and call.library.device is None:
             with processor.scope():

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import base64
+import functools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import asdict, dataclass, replace
-from functools import cached_property
 
 from tiledsl import cache, capability, check, frontend
 from tiledsl.capability import Target
@@ -42,11 +42,11 @@ class Specialization:
     sites: Sites
     watch: Watch
 
-    @cached_property
+    @functools.cached_property
     def text(self) -> str:
         return to_text(self.kernel)
 
-    @cached_property
+    @functools.cached_property
     def shaping_integers(self) -> frozenset[Sym]:
         """The `int` arguments that a tile's extent depends on."""
         return frozenset(self.kernel.integers) & shaping_symbols(self.kernel)
@@ -88,6 +88,13 @@ def specialize(
     verify(kernel)
     doubts = tuple(d for d in proofs.diagnostics if d.severity == "warning")
     return Specialization(kernel, target, backend, proofs.uncovered, doubts, sites, watch)
+
+
+@functools.cache
+def anticipate_compiling() -> None:
+    """With no code cached, LLVM is sure to be needed, and can load while tables are parsed."""
+    if not cache.holds_any("code"):
+        worker.start()
 
 
 def warn(diagnostic: Diagnostic) -> None:

@@ -157,8 +157,6 @@ PINS = {
     "k": (16, 32, 48, 64),
     "stages": (1, 2, 3),
     "warps": (4, 8),
-    "paired": (1, 2),
-    "rotate": (1, 2),
     "splits": (2, 3),
 }
 OPTIONS = [name for name in PINS if len(name) > 1]

@@ -40,18 +40,9 @@ _COMBINE_BOOLS = {**_COMBINE, AtomicKind.ADD: p.OR}
 _WRITTEN = ("result", "results")
 
 
-def _walk(body: lanes.Body) -> Iterator[Instruction]:
-    for instruction in body:
-        yield instruction
-        if isinstance(instruction, lanes.If):
-            yield from _walk(instruction.then + instruction.otherwise)
-        elif isinstance(instruction, lanes.While):
-            yield from _walk(instruction.body)
-
-
 def _written_variables(body: lanes.Body) -> list[Register]:
     written: dict[Register, None] = {}
-    for instruction in _walk(body):
+    for instruction in lanes.walk(body):
         fields = vars(instruction)
         results = (fields["result"],) if "result" in fields else fields.get("results", ())
         written.update((result, None) for result in results if result.variable)

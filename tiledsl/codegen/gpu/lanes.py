@@ -8,6 +8,7 @@ shared memory, which is aligned to 1024 bytes. Global addresses are `i64`.
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
@@ -192,3 +193,13 @@ class Function:
 
     launch: Launch
     body: Body
+
+
+def walk(body: Iterable[Instruction]) -> Iterator[Instruction]:
+    """Every instruction, those in branches and loops too."""
+    for instruction in body:
+        yield instruction
+        if isinstance(instruction, If):
+            yield from walk(instruction.then + instruction.otherwise)
+        elif isinstance(instruction, While):
+            yield from walk(instruction.body)

@@ -1,0 +1,82 @@
+"""What `kernel.explain` returns, and its form as text."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+
+from tiledsl.explain import wording
+from tiledsl.explain.model import GridReport
+
+
+@dataclass(frozen=True, repr=False)
+class Explanation:
+    """Print it, or write `html()` to a file."""
+
+    kernel: str
+    target: str
+    sizes: Mapping[str, int]
+    dtypes: Mapping[str, str]
+    blocks: Mapping[str, int]
+    """Each block's size, by its loop variable."""
+    grids: tuple[GridReport, ...]
+
+    @property
+    def seconds(self) -> float | None:
+        """The predicted time for one run of each grid, on a target that has a model of time."""
+        times = [grid.forecast.seconds for grid in self.grids if grid.forecast]
+        return sum(times) if times else None
+
+    @property
+    def fallbacks(self) -> list[str]:
+        """Each place where something faster could not be used, and why."""
+        return [
+            f"line {line.number}: {remark.text}: {remark.fallback}"
+            for grid in self.grids
+            for line in grid.lines
+            for remark in line.remarks
+            if remark.fallback
+        ]
+
+    @property
+    def facts(self) -> dict[str, str]:
+        facts = {
+            "sizes": wording.assigned(self.sizes),
+            "arrays": ", ".join(f"{name}: {dtype}" for name, dtype in self.dtypes.items()),
+            "blocks": wording.assigned(self.blocks),
+            "fallbacks": str(len(self.fallbacks) or "none"),
+        }
+        if len(self.grids) > 1 and self.seconds is not None:
+            facts["predicted"] = wording.duration(self.seconds)
+        return facts
+
+    def heading(self, number: int) -> str:
+        at = self.grids[number].position
+        return f"grid {number + 1} of {len(self.grids)}{f', at line {at.line}' if at else ''}"
+
+    def html(self) -> str:
+        """One page that needs no other file, with a roofline, the pipeline and the layouts."""
+        from tiledsl.explain.page import page
+
+        return page(self)
+
+    def __repr__(self) -> str:
+        return "\n".join(self._text())
+
+    def _text(self) -> Iterator[str]:
+        yield f"{self.kernel} on {self.target}"
+        yield from _table(self.facts)
+        for number, grid in enumerate(self.grids):
+            yield from ("", self.heading(number), *_table(grid.facts))
+            yield from [""] * bool(grid.lines)
+            for line in grid.lines:
+                helper = f"  (in {line.function})" * (line.function != self.kernel)
+                yield f"{line.number:5} | {line.source}{helper}"
+                for remark in line.remarks:
+                    yield f"      |     {remark.text}"
+                    if remark.fallback:
+                        yield f"      |       fallback: {remark.fallback}"
+
+
+def _table(facts: Mapping[str, str]) -> Iterator[str]:
+    return (f"  {name:14}{value}" for name, value in facts.items())

@@ -1,0 +1,22 @@
+"""Why a product has no matrix unit."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tiledsl.capability import Target, matrix_unit
+from tiledsl.ir import ops
+
+
+def no_unit(dot: ops.Dot, target: Target) -> str:
+    """`dot` is as the kernel wrote it, before any pass widened its factors."""
+    unit = matrix_unit(dot, target)
+    if unit is None and matrix_unit(replace(dot, precision=ops.Precision.TF32), target):
+        return 'the matrix unit takes f32 only with precision="tf32", which keeps 10 bits of each'
+    if unit is None and matrix_unit(replace(dot, requires=()), target):
+        return "what the kernel requires rules out the matrix unit"
+    if unit is None:
+        return f"{target} has no matrix unit for {dot.a.dtype} @ {dot.b.dtype}"
+    if dot.result.rank != 2 or any(n.constant == 1 for n in (*dot.a.shape, *dot.b.shape)):
+        return "only a product of two matrices goes to the matrix unit, not vectors or batches"
+    return f"tiledsl does not yet generate {unit.instruction}"

@@ -169,7 +169,7 @@ def test_a_load_happens_only_if_its_condition_holds(backend):
 
 
 def test_shapes_are_compared_and_scalars_rounded(backend):
-    @tile.kernel
+    @tile.kernel(where=[M > 0, N > 0])
     def facts(x: In[f32, M, N], y: Out[i64, 3]):
         for _ in tile.grid(1):
             assert x[:, :].shape == x.shape

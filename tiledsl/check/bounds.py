@@ -10,6 +10,7 @@ from tiledsl.check.model.places import Site
 from tiledsl.check.model.vocabulary import NO_PROMISES
 from tiledsl.errors import Diagnostic
 from tiledsl.ir.conditions import Condition
+from tiledsl.ir.types import Refinement
 
 
 def needed_guards(judge: Judge, site: Site) -> tuple[int, ...]:
@@ -28,7 +29,11 @@ def bounds_finding(judge: Judge, site: Site, axes: tuple[int, ...]) -> Diagnosti
     for axis in axes:
         if witness := judge.witness(_leaves(site, axis), site.variables()):
             return _refuted(site, axis, witness)
-    effect = "writes nothing" if site.writes else "reads as padding"
+    effect = (
+        "writes nothing"
+        if site.writes
+        else f"reads {-(site.array.refinement is Refinement.UNIQUE)}"
+    )
     return Diagnostic(
         "bounds",
         f"the index on axis {', '.join(map(str, axes))} of {site.array.name} is guarded",

@@ -52,7 +52,7 @@ def coverage(judge: Judge, array: Array, raced: bool) -> Iterator[Diagnostic]:
     extents = model.extents[array.name]
     element = tuple(judge.vocabulary.variable(Interval(0, ops.DIM_LIMIT)) for _ in extents)
     facts = model.root.facts + conjuncts(inside(element, extents))
-    if any(judge.vocabulary.wrapped(site.place.facts + site.index) for site in sites):
+    if any(judge.vocabulary.wraps(site.place.facts + site.index) for site in sites):
         facts += model.counts
     writers = [_writer(judge, site, 0) for site in sites if site.writes]
     verdict = _settle(judge, _Need(element, facts, element), writers, ())

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from enum import StrEnum
 
 from tiledsl.check.model.logic import conjuncts, within
 from tiledsl.check.model.places import Level
@@ -15,6 +16,14 @@ from tiledsl.ir.expr import Expr, Sym
 
 _CAPS = (4, 64, 4096, 1 << 24)
 """All values first come this close to their aims, so that none gains much at another's cost."""
+
+
+class Doubt(StrEnum):
+    """Why a fault has neither a proof nor a witness."""
+
+    WRAPPING = "it can happen only if integer arithmetic wraps"
+    CONTENTS = "it depends on values that are known only at run time"
+    SOLVER = "the checker found neither a proof nor a counterexample"
 
 
 @dataclass(frozen=True)
@@ -135,14 +144,8 @@ class Judge:
             facts = list(conjuncts(*(fact.substitute(settled) for fact in facts)))
         return Values(values | settled)
 
-    def needs_wrapping(self, fault: Sequence[Condition], promises: Promises) -> bool:
-        exact = self.vocabulary.without_wrapping(fault)
-        return exact != tuple(fault) and self.excludes(exact, promises)
-
-    def doubt(self, fault: Sequence[Condition], promises: Promises) -> str:
-        """Why a fault has neither a proof nor a witness."""
-        if self.needs_wrapping(fault, promises):
-            return "it can happen only if integer arithmetic wraps"
-        if self.vocabulary.unknowns(fault):
-            return "it depends on values that are known only at run time"
-        return "the checker found neither a proof nor a counterexample"
+    def doubt(self, fault: Sequence[Condition], promises: Promises) -> Doubt:
+        vocabulary = self.vocabulary
+        if vocabulary.wraps(fault) and self.excludes(vocabulary.without_wrapping(fault), promises):
+            return Doubt.WRAPPING
+        return Doubt.CONTENTS if vocabulary.unknowns(fault) else Doubt.SOLVER

@@ -76,7 +76,9 @@ def distinct(diagnostics: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
     """In source order, and each once, though a loop was unrolled or several dtypes were checked."""
     first: dict[object, Diagnostic] = {}
     for d in diagnostics:
-        first.setdefault((d.code, d.severity, d.position, d.message), d)
+        # Findings on different arrays or requirements may share the kernel's own line.
+        subject = d.message if d.code in ("coverage", "capability") else None
+        first.setdefault((d.code, d.severity, d.position, subject), d)
 
     def place(diagnostic: Diagnostic) -> list[tuple[int, int]]:
         chain = diagnostic.position.chain() if diagnostic.position else ()

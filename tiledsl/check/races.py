@@ -6,8 +6,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tiledsl.check.footprints import Footprint, footprint
-from tiledsl.check.judge import Judge, Witness
-from tiledsl.check.model.logic import both, either
+from tiledsl.check.judge import Doubt, Judge, Witness
+from tiledsl.check.model.logic import TRUE, both, either
 from tiledsl.check.model.places import Level, Site
 from tiledsl.errors import Diagnostic, Position
 from tiledsl.ir import ops
@@ -58,7 +58,8 @@ class _Search:
             if self.judge.excludes(fault, self.judge.promises, quick=groups):
                 continue
             if not groups:
-                self._report(writes.sites[0], others.sites[0], fault, depth, stop)
+                if self._open(writes.sites[0]):
+                    self._report(writes.sites[0], others.sites[0], fault, depth, stop)
                 continue
             split = len(writes.sites) >= len(others.sites)
             for half in (writes if split else others).halves:
@@ -92,32 +93,26 @@ class _Search:
 
     def _twin(self, level: Level, twins: dict[Sym, Sym]) -> Level:
         substitute = self.judge.vocabulary.substitute
-        counter, (value,) = (
-            twins.get(level.counter, level.counter),
-            substitute([level.value], twins),
-        )
+        counter = twins.get(level.counter, level.counter)
+        (value,) = substitute([level.value], twins)
         length = level.length and substitute([level.length], twins)[0]
         return replace(level, counter=counter, value=value, length=length)
 
     def _apart(self, first: Level, second: Level) -> Condition:
         """Spans are told apart without multiplying by their size, which keeps this linear."""
-        return either(
-            *(
-                both(
-                    less(a.counter, b.counter),
-                    *([at_most(a.value + a.size, b.value)] if a.size else ()),
-                )
-                for a, b in ((first, second), (second, first))
-            )
-        )
+
+        def before(a: Level, b: Level) -> Condition:
+            clear = at_most(a.value + a.size, b.value) if a.size else TRUE
+            return both(less(a.counter, b.counter), clear)
+
+        return either(before(first, second), before(second, first))
 
     def _report(
         self, write: Site, other: Site, fault: list[Condition], depth: int, stop: int
     ) -> None:
         judge, twins = self.judge, self._twins([other], depth)
         levels = write.place.levels[depth:stop]
-        shared = levels[0] in other.place.levels
-        if not shared:
+        if levels[0] not in other.place.levels:
             several = either(*(less(1, level.count) for level in levels if level.count))
             fault = [several, *fault]
         witness = judge.witness(fault, [*write.variables(), *map(judge.vocabulary.twin, twins)])
@@ -127,10 +122,7 @@ class _Search:
         else:
             finding = self._unproved(write, other, fault)
         key = write.op.at or write
-        if key not in self.findings or (finding.severity, self.findings[key].severity) == (
-            "error",
-            "warning",
-        ):
+        if finding.severity == "error" or key not in self.findings:
             self.findings[key] = finding
 
     def _unproved(self, write: Site, other: Site, fault: list[Condition]) -> Diagnostic:
@@ -143,13 +135,13 @@ class _Search:
             message = f"{name} and {other.array.name} are the same array, which is not proved safe"
             return Diagnostic("race", message, write.op.at, detail=act, help=_SEPARATE)
         ways = [*self._refinements(write, other)]
-        if self.judge.needs_wrapping(fault, self.judge.promises):
+        doubt = self.judge.doubt(fault, self.judge.promises)
+        if doubt is Doubt.WRAPPING:
             ways = ["widen the index with .astype(i64)", "bound the sizes with where=[...]"]
         ways += ["use tile.atomic_add or another atomic"] if other.writes else []
         ways.append('put it under `with tile.unchecked("why this is safe"):`')
-        doubt = self.judge.doubt(fault, self.judge.promises)
         return Diagnostic(
-            "race", act, write.op.at, "warning", detail=doubt, help=", or ".join(ways)
+            "race", act, write.op.at, "warning", detail=doubt.value, help=", or ".join(ways)
         )
 
     def _refinements(self, write: Site, other: Site) -> Iterator[str]:

@@ -86,6 +86,14 @@ class _Variant:
             return ""  # Matching reports the expression that cannot be read.
 
 
+def _weakest(variants: Iterable[_Variant]) -> str:
+    """What a target needs for some choice of dtypes and optional arguments."""
+    texts = list(dict.fromkeys(variant.requires for variant in variants))
+    if len(texts) > 1 and all(texts):
+        return " | ".join(f"({text})" for text in texts)
+    return min(texts, default="")
+
+
 class _Spy:
     """Stands for a target, to learn whether a kernel's meaning depends on it."""
 
@@ -130,25 +138,15 @@ class Checker:
             if backend and variant.proofs.ok and all(d.severity != "error" for d in matched):
                 misfits += self._schedule_errors(variant, target, backend)
 
+        name = self._definition.name
+
         def stamped(found: Iterable[Diagnostic]) -> tuple[Diagnostic, ...]:
-            return distinct(
-                replace(d, kernel=self._definition.name, target=target.name) for d in found
-            )
+            return distinct(replace(d, kernel=name, target=target.name) for d in found)
 
         stated = {at for variant in variants for _, at in variant.kernel.requires}
-        requires = list(dict.fromkeys(variant.requires for variant in variants))
-        waivers = dict.fromkeys(waiver for variant in variants for waiver in variant.proofs.waivers)
-        either = (
-            " | ".join(f"({text})" for text in requires) if len(requires) > 1 else "".join(requires)
-        )
+        waivers = tuple(dict.fromkeys(w for variant in variants for w in variant.proofs.waivers))
         return Assessment(
-            Report(
-                self._definition.name,
-                target.name,
-                stamped(faults + misfits),
-                either if all(requires) else "",
-                tuple(waivers),
-            ),
+            Report(name, target.name, stamped(faults + misfits), _weakest(variants), waivers),
             stamped(faults),
             stamped(misfits),
             checked,

@@ -19,11 +19,11 @@ Holds = Callable[[Condition], bool]
 _DIVISIONS = (Operator.FLOORDIV, Operator.MOD)
 
 
-def unwrapped(term: Expr, vocabulary: Vocabulary, holds: Holds) -> Expr:
-    """`term`, without the wrapping that is shown not to happen."""
-    for symbol in dict.fromkeys(symbols(term)):
+def unwrapped(term: Expr, vocabulary: Vocabulary, holds: Holds, depth: int = 4) -> Expr:
+    """`term`, without the wrapping that is shown not to happen, down to `depth` layers of it."""
+    for symbol in dict.fromkeys(symbols(term) if depth else ()):
         if isinstance(meaning := vocabulary.meanings.get(symbol), Wrapped):
-            exact = unwrapped(meaning.expr, vocabulary, holds)
+            exact = unwrapped(meaning.expr, vocabulary, holds, depth - 1)
             if not holds(within(exact, meaning.range.low, meaning.range.high + 1)):
                 exact = vocabulary.wrap(exact, meaning.range)
             term = term.substitute({symbol: exact})

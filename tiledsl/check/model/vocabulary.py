@@ -9,7 +9,8 @@ rules out any value of the variables, so adding one to a query never proves anyt
 from __future__ import annotations
 
 import itertools
-from collections.abc import Hashable, Iterable, Iterator, Mapping
+import math
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -18,6 +19,9 @@ from tiledsl.check.model.logic import FALSE, TRUE, both, coincide, either, join,
 from tiledsl.ir.conditions import Condition, Junction, at_most, equal, less
 from tiledsl.ir.expr import Atom, Expr, Sym, as_expr
 from tiledsl.ir.types import Array, Refinement
+
+_DEEPEST_DEFINITION = 10
+"""A query leaves out what lies further back. That can lose a proof, but cannot make one."""
 
 Term = TypeVar("Term", bound=Expr | Condition)
 
@@ -103,6 +107,11 @@ class Vocabulary:
             return expr
         if expr.constant is not None:
             return as_expr(_wrapped(expr.constant, range))
+        # Huge factors would only slow the solver, and their residues give the same value.
+        modulus = range.high - range.low + 1
+        for atoms, factor in expr.terms:
+            if abs(factor) > modulus:
+                expr -= math.prod(atoms, start=as_expr(factor - factor % modulus))
         return self.define(Wrapped(expr, range), range)
 
     def choose(self, condition: Condition, then: Expr, otherwise: Expr) -> Expr:
@@ -157,22 +166,28 @@ class Vocabulary:
 
         return tuple((symbol, anonymous(meaning)) for symbol, meaning in self.meanings.items())
 
-    def without_wrapping(self, terms: Iterable[Term]) -> tuple[Term, ...]:
+    def without_wrapping(self, terms: Sequence[Term]) -> tuple[Term, ...]:
         """What `terms` would be if integers had no bounds."""
-        terms = tuple(terms)
-        while wrapped := self.wrapped(terms):
-            terms = self.substitute(terms, dict([wrapped]))
-        return terms
+        values: dict[Sym, Expr] = {}
+        for symbol in self.reach(terms):
+            if meaning := self.meanings.get(symbol):
+                exact = Named(meaning.expr) if isinstance(meaning, Wrapped) else meaning
+                values[symbol] = self.define(_substituted(exact, values), self._intervals[symbol])
+        return tuple(term.substitute(values) for term in terms)  # type: ignore[misc]
 
-    def wrapped(self, terms: Iterable[Expr | Condition]) -> tuple[Sym, Expr] | None:
-        """The first symbol in `terms` that intervals cannot keep from wrapping, and what wraps."""
-        meanings = ((symbol, self.meanings.get(symbol)) for symbol in self.reach(terms))
-        return next(((s, m.expr) for s, m in meanings if isinstance(m, Wrapped)), None)
+    def wraps(self, terms: Iterable[Expr | Condition]) -> bool:
+        """Whether intervals leave it open that something in `terms` wraps."""
+        return any(isinstance(self.meanings.get(symbol), Wrapped) for symbol in self.reach(terms))
 
     def complete(self, facts: Iterable[Condition], promises: Promises) -> list[Condition]:
         """`facts`, with the definitions and the promises that bear on them."""
         facts = list(facts)
-        defined = [symbol for symbol in self.reach(facts) if symbol in self.meanings]
+        defined: dict[Sym, None] = {}
+        layer: Iterable[Sym] = [symbol for fact in facts for symbol in self._symbols_in(fact)]
+        for _ in range(_DEEPEST_DEFINITION):
+            fresh = dict.fromkeys(s for s in layer if s in self.meanings and s not in defined)
+            defined |= fresh
+            layer = [used for symbol in fresh for used in self._definition(symbol)[1]]
         facts += (self._definition(symbol)[0] for symbol in defined)
         uses: dict[Hashable, list[tuple[Sym, Unknown]]] = {}
         for symbol in defined:

@@ -53,9 +53,10 @@ def test_every_thread_gets_a_program_whose_panels_fit_its_cache(linear, size):
     assert 4 * sizes["n"] * sizes["k"] <= TARGET.caches[1] / 2
 
 
-def test_tiles_do_not_grow_with_the_work(linear):
-    small, large = (linear(M=n, N=n, K=n).choices.sizes for n in (1 << 14, 1 << 20))
-    assert large["m"] * large["n"] <= 2 * small["m"] * small["n"] <= 4 * TARGET.caches[1]
+@pytest.mark.parametrize("size", [1 << 14, 1 << 20, 1 << 30])
+def test_tiles_stay_within_two_caches_however_large_the_work(linear, size):
+    sizes = linear(M=size, N=size, K=size).choices.sizes
+    assert 4 * sizes["m"] * sizes["n"] <= 2 * TARGET.caches[1]
 
 
 def test_pins_hold(linear):

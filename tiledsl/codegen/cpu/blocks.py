@@ -23,7 +23,7 @@ from tiledsl.ir.types import Shape
 LONGEST_BLOCK = 1 << 16
 _LINE, _SHORTEST_STREAM = 16, 64
 """In elements."""
-_NEW_STREAM, _NEW_COLUMNS = 128, 32
+_NEW_STREAM, _NEW_COLUMNS = 128, 64
 """What it costs to start a block along a stream, or of a product's columns, in its elements."""
 _STRAGGLING = 0.75
 """The part of a program by which the last thread is expected to be late. Cores differ in speed
@@ -119,8 +119,8 @@ class Sizer:
         self._limit(depth, shape.depth, shape.depth_multiple)
         self._limit(width, elements // self._size(depth), shape.width)
         self._limit(height, LONGEST_BLOCK, shape.height)
-        self._start_up.update(dict.fromkeys(self._blocks([height]), shape.height // 2))
-        self._packing.update(dict.fromkeys(self._blocks([height]), 5 * shape.height))
+        self._start_up.update(dict.fromkeys(self._blocks([height]), 2 * shape.height))
+        self._packing.update(dict.fromkeys(self._blocks([height]), 4 * shape.height))
         self._start_up.update(dict.fromkeys(self._blocks([width]), _NEW_COLUMNS))
 
     def _limit_diagonals(self) -> None:

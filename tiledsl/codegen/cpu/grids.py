@@ -20,7 +20,8 @@ from tiledsl.codegen.cpu.dots import dependences
 from tiledsl.codegen.cpu.fusion import Fusion, hoist_reductions
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.panels import Reuse
-from tiledsl.codegen.cpu.statements import Statements, bind_iteration
+from tiledsl.codegen.cpu.ranges import bind_iteration, iteration_count, product
+from tiledsl.codegen.cpu.statements import Statements
 from tiledsl.codegen.cpu.symbols import Symbols
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.cpu.workspace import Workspace
@@ -29,13 +30,12 @@ from tiledsl.codegen.llvm.builder import Function
 from tiledsl.codegen.llvm.module import Module
 from tiledsl.ir import ops
 from tiledsl.ir.dtypes import bool_
-from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, as_expr, maximum, minimum
+from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, minimum
 from tiledsl.ir.simplify import simplify, written_memory
 from tiledsl.ir.traversal import results, walk
 
 RUN_PARAMETERS = (ll.PTR, ll.PTR, ll.I64, ll.I64, ll.I32, ll.PTR, ll.PTR)
 
-_VAST = 1 << 62
 _FUEL = 1 << 20
 """What is used up between two polls: 1 by an iteration on scalars, and more by one on tiles."""
 _TILE_FUEL, _DOT_FUEL = 1 << 11, 1 << 16
@@ -83,10 +83,11 @@ class GridLowering:
             )
             self._tiles.scalars[value] = f.compare("ne", bits, 0) if value.dtype is bool_ else bits
         f.store(ll.constant(ll.I64, _FUEL), self._fuel)
+        counts = _counts(self._symbols, self._grid)
         with f.loop(first, last) as loop:
             number: Expr = self._symbols.name(loop.index)
             self._shard = self._symbols.computed(number % self._shards)
-            self._bind_program(self._grid.ranges, self._body, number // self._shards)
+            self._bind_program(counts, self._body, number // self._shards)
             self.check_in(self._body)
             Statements(self._tiles, self._fusion, self).region(self._body)
         f.ret()
@@ -117,13 +118,14 @@ class GridLowering:
 
     def inner_programs(self, grid: ops.Grid, body: Callable[[], None]) -> None:
         """Every shard steps through the grids in between, and takes a part of the innermost."""
-        total = self._symbols.name(_product(self._symbols, [over.count for over in grid.ranges]))
-        first, last = ZERO, as_expr(total)
+        counts = _counts(self._symbols, grid)
+        total = product(self._symbols, list(counts.values()))
+        first, last = ZERO, total
         if not _holds_grid(grid.body):
             size = (total + self._shards - 1) // self._shards
             first, last = size * self._shard, minimum(size * (self._shard + 1), total)
         with self._tiles.nests.counting(last, first) as number:
-            self._bind_program(grid.ranges, grid.body, number)
+            self._bind_program(counts, grid.body, number)
             self.check_in(grid.body)
             body()
 
@@ -140,7 +142,9 @@ class GridLowering:
         found = dependences(self._tiles, op.b, self._captures.values, written_memory(self._body))
         return None if found is None else tuple(sorted(found - {*self._captures.symbols}, key=str))
 
-    def _bind_program(self, ranges: Sequence[ops.Range], body: ops.Region, number: Expr) -> None:
+    def _bind_program(
+        self, counts: Mapping[ops.Range, Expr], body: ops.Region, number: Expr
+    ) -> None:
         """Consecutive programs share their packed panels, and the longest come first."""
         f, symbols, inside = self._f, self._symbols, list(walk(body))
         keys = (self._panel_key(op) for op in inside if isinstance(op, ops.Dot))
@@ -151,16 +155,16 @@ class GridLowering:
             if isinstance(op, ops.Loop) and isinstance(op.range, ops.Spans)
             for symbol in op.range.high.symbols
         }
-        slowest, *others = sorted(ranges, key=lambda over: packed.isdisjoint(over.symbols))
+        slowest, *others = sorted(counts, key=lambda over: packed.isdisjoint(over.symbols))
         rest, places = symbols.emit(number), {}
         for over in reversed(others):
-            count = symbols.emit(over.count)
+            count = symbols.emit(counts[over])
             rest, places[over] = f.binary("udiv", rest, count), f.binary("urem", rest, count)
         places[slowest] = rest
-        for over in ranges:
+        for over, total in counts.items():
             place = symbols.name(places[over])
             backwards = not lengthening.isdisjoint(over.symbols)
-            bind_iteration(symbols, over, over.count - 1 - place if backwards else place)
+            bind_iteration(symbols, over, total - 1 - place if backwards else place, total)
 
     def _arrays(self, unit_axes: Mapping[str, int]) -> dict[str, Memory]:
         f, arrays = self._f, {}
@@ -178,10 +182,9 @@ class GridLowering:
     def _measure(self) -> None:
         f = _exported(self._module, self._names[0], (ll.PTR, ll.PTR))
         symbols = _captured_symbols(f, self._captures)
-        programs = _product(symbols, [*(over.count for over in self._grid.ranges), self._shards])
-        needs = programs, symbols.emit(self._tiles.workspace.size), symbols.emit(self._own.threads)
-        for place, value in enumerate(needs):
-            f.store(value, f.offset(f.parameters[1], place, ll.I64))
+        programs = product(symbols, [*_counts(symbols, self._grid).values(), self._shards])
+        for place, need in enumerate((programs, self._tiles.workspace.size, self._own.threads)):
+            f.store(symbols.emit(need), f.offset(f.parameters[1], place, ll.I64))
         f.ret()
 
 
@@ -200,12 +203,8 @@ def _captured_symbols(f: Function, captures: Captures) -> Symbols:
     return symbols
 
 
-def _product(symbols: Symbols, counts: Sequence[Expr]) -> ll.Value:
-    """It saturates, so that a vast grid runs until it is interrupted rather than not at all."""
-    total = counts[0]
-    for count in counts[1:]:
-        total = symbols.computed(minimum(total, as_expr(_VAST) // maximum(count, 1)) * count)
-    return symbols.emit(total)
+def _counts(symbols: Symbols, grid: ops.Grid) -> dict[ops.Range, Expr]:
+    return {over: iteration_count(symbols, over) for over in grid.ranges}
 
 
 def _holds_grid(region: ops.Region) -> bool:

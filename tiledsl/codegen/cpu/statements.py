@@ -13,14 +13,14 @@ from tiledsl.codegen.cpu.fusion import Elementwise, Fusion
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Strip
 from tiledsl.codegen.cpu.panels import Reuse
-from tiledsl.codegen.cpu.symbols import Symbols
+from tiledsl.codegen.cpu.ranges import bind_iteration, iteration_count
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.cpu.workspace import last_axis
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.errors import CompilerError
 from tiledsl.ir import ops
 from tiledsl.ir.dtypes import i64
-from tiledsl.ir.expr import Expr, minimum
+from tiledsl.ir.expr import Expr
 from tiledsl.ir.traversal import use_counts
 from tiledsl.ir.types import Value
 
@@ -33,16 +33,6 @@ class Launch(Protocol):
     def reuse(self, op: ops.Dot, loops: Sequence[ops.Range]) -> Reuse | None: ...
     def check_in(self, body: ops.Region) -> None: ...
     def inner_programs(self, grid: ops.Grid, body: Callable[[], None]) -> None: ...
-
-
-def bind_iteration(symbols: Symbols, over: ops.Range, number: Expr) -> None:
-    """Gives the symbols of a range the values of one iteration."""
-    if isinstance(over, ops.Steps):
-        symbols.bind(over.symbol, symbols.emit(over.start + number * over.step))
-        return
-    symbols.bind(over.number, symbols.emit(over.count - 1 - number if over.reverse else number))
-    symbols.bind(over.start, symbols.emit(over.low + over.number * over.size))
-    symbols.bind(over.length, symbols.emit(minimum(over.size, over.high - over.start)))
 
 
 class Statements:
@@ -131,7 +121,8 @@ class Statements:
     def _loop(self, op: ops.Loop) -> None:
         f, tiles, body = self._f, self._tiles, op.body
         slots = self._slots(op.results)
-        count = tiles.symbols.emit(op.range.count) if op.range else None
+        iterations = iteration_count(tiles.symbols, op.range) if op.range else None
+        count = tiles.symbols.emit(iterations) if iterations else None
         blank = self._start(op, slots, count)
 
         def goes_on(number: ll.Value, broken: ll.Value) -> ll.Value:
@@ -147,8 +138,8 @@ class Statements:
         with f.repeat(goes_on, (ll.constant(ll.I64, 0), ll.constant(ll.I1, False))) as state:
             self._launch.check_in(body)
             outer = self._loops
-            if op.range:
-                bind_iteration(tiles.symbols, op.range, tiles.symbols.name(state[0]))
+            if op.range and iterations:
+                bind_iteration(tiles.symbols, op.range, tiles.symbols.name(state[0]), iterations)
                 self._loops = [*outer, op.range]
             self._take(body.params, slots)
             self._blank.update((param, f.compare("eq", state[0], 0)) for param in blank)

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
+import os
+import threading
 from dataclasses import dataclass
 from typing import Any
 
@@ -24,6 +26,11 @@ class _Host:
 HOST = _Host(llvm.get_process_triple())
 
 _numbers = itertools.count()
+_linking = threading.RLock()
+# A child that was forked in the middle of linking would find LLVM's own locks held for ever.
+os.register_at_fork(
+    before=_linking.acquire, after_in_parent=_linking.release, after_in_child=_linking.release
+)
 
 
 @functools.cache
@@ -41,7 +48,8 @@ class Library:
         for name in names:
             builder.export_symbol(name)
         try:
-            self._linked = builder.link(_linker(), f"tiledsl{next(_numbers)}")
+            with _linking:
+                self._linked = builder.link(_linker(), f"tiledsl{next(_numbers)}")
         except RuntimeError as error:
             raise CompilerError(f"cannot load compiled code: {error}") from error
 

@@ -53,7 +53,7 @@ def forward(shape: Shape) -> Case:
     check = gpu.agrees(lambda: shape.precise(q, k, v))
     return Case(
         str(shape),
-        lambda: kernels.attention(q, k, v, causal=shape.causal),
+        gpu.Call(kernels.attention, q, k, v, causal=shape.causal),
         peers,
         check,
         shape.flops,

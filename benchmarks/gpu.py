@@ -5,10 +5,14 @@ from __future__ import annotations
 import importlib.util
 import statistics
 from collections.abc import Callable, Iterable
+from dataclasses import replace
 from functools import cache
 from typing import Any
 
 from benchmarks.harness import Case, Contender, Row
+from tiledsl import Kernel
+from tiledsl.capability import Target, load_target
+from tiledsl.runtime.cuda import driver
 
 if importlib.util.find_spec("torch"):
     import torch
@@ -35,20 +39,45 @@ def _ballast() -> Any:
     return torch.empty(_FLUSH_BYTES, dtype=torch.uint8, device="cuda")
 
 
+def median_seconds(contender: Contender, calls: int) -> float:
+    """Each call follows a flush of L2, which also hides its launch."""
+    events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
+    for start, stop in events:
+        _ballast().zero_()
+        start.record()
+        contender()
+        stop.record()
+    torch.cuda.synchronize()
+    return float(statistics.median(start.elapsed_time(stop) for start, stop in events)) / 1e3
+
+
 def device_seconds(contender: Contender) -> float:
-    """The median over several calls. Each follows a flush of L2, which also hides its launch."""
+    return median_seconds(contender, min(max(int(_SECONDS / median_seconds(contender, 2)), 3), 30))
 
-    def run(calls: int) -> float:
-        events = [[torch.cuda.Event(enable_timing=True) for _ in range(2)] for _ in range(calls)]
-        for start, stop in events:
-            _ballast().zero_()
-            start.record()
-            contender()
-            stop.record()
-        torch.cuda.synchronize()
-        return float(statistics.median(start.elapsed_time(stop) for start, stop in events)) / 1e3
 
-    return run(min(max(int(_SECONDS / run(2)), 3), 30))
+class Call:
+    """A kernel with its arguments, as a contender that can also be asked about its schedule."""
+
+    def __init__(self, kernel: Kernel, *args: Any, **kwargs: Any) -> None:
+        self.kernel, self.args, self.kwargs = kernel, args, kwargs
+
+    def __call__(self) -> Any:
+        return self.kernel(*self.args, **self.kwargs)
+
+    def pinned(self, pins: dict[str, int]) -> Call:
+        return Call(self.kernel.schedule(**pins), *self.args, **self.kwargs)
+
+    def predicted_seconds(self) -> float | None:
+        return self.kernel.explain(_this_gpu(), *self.args, **self.kwargs).seconds
+
+    def schedules(self) -> list[dict[str, int]]:
+        special, problem, _ = self.kernel._planned(_this_gpu(), self.args, self.kwargs)
+        return special.backend.candidates(special.kernel, special.target, problem, {})
+
+
+def _this_gpu() -> Target:
+    device = driver.current_device()
+    return replace(load_target("sm_90"), cores=device.cores, bandwidth=device.bandwidth)
 
 
 def normal(*shape: int, dtype: str = "bfloat16", scale: float = 1) -> Any:

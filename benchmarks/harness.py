@@ -10,7 +10,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any
 
 Contender = Callable[[], object]
@@ -75,6 +75,8 @@ class Timing:
     case: str
     seconds: Mapping[str, float]
     flops: float
+    predicted: float | None = None
+    """What the compiler expected of ours, if the contender can say."""
 
     @property
     def peer(self) -> str:
@@ -92,15 +94,13 @@ def measure(case: Case, timer: Timer, rounds: int) -> Timing:
     contenders = {OURS: case.ours, **case.peers}
     samples = [{name: timer(call) for name, call in contenders.items()} for _ in range(rounds)]
     medians = {name: statistics.median(sample[name] for sample in samples) for name in contenders}
-    return Timing(case.name, medians, case.flops)
+    predicted = getattr(case.ours, "predicted_seconds", lambda: None)()
+    return Timing(case.name, medians, case.flops, predicted)
 
 
 def summary(row: Row, timings: Iterable[Timing]) -> dict[str, Any]:
     """A row's results, as JSON."""
-    cases = [
-        {"case": t.case, "ratio": t.ratio, "peer": t.peer, "seconds": t.seconds, "flops": t.flops}
-        for t in timings
-    ]
+    cases = [{**asdict(timing), "ratio": timing.ratio, "peer": timing.peer} for timing in timings]
     ratios: list[Any] = [case["ratio"] for case in cases]
     figure = statistics.geometric_mean(ratios)
     met = figure >= row.must and min(ratios) >= LEAST_SHARE * row.must

@@ -19,5 +19,5 @@ def case(
     name = f"{'x'.join(map(str, (*leading, m, n, k)))} {dtype} {'NxK' if transposed else 'KxN'}"
     check = gpu.agrees(lambda: a.float() @ b.float())
     return Case(
-        name, lambda: kernel(a, b), {"cuBLAS": lambda: a @ b}, check, 2 * (batch or 1) * m * n * k
+        name, gpu.Call(kernel, a, b), {"cuBLAS": lambda: a @ b}, check, 2 * (batch or 1) * m * n * k
     )

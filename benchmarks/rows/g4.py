@@ -23,18 +23,23 @@ def whole_row_softmax(x: In[bf16, M, N], y: Out[bf16, M, N]):
 
 
 def streamed(
-    name: str, kernel: Callable[..., Any], reference: Callable[..., Any], written: int, *arrays: Any
+    name: str, kernel: tile.Kernel, reference: Callable[..., Any], written: int, *arrays: Any
 ) -> Case:
     moved = written + sum(array.nbytes for array in arrays)
     check = gpu.agrees(
         lambda: reference(*(a.float() if a.is_floating_point() else a for a in arrays))
     )
-    return Case(name, lambda: kernel(*arrays), gpu.copy_of(moved), check)
+    return Case(name, gpu.Call(kernel, *arrays), gpu.copy_of(moved), check)
 
 
 def rotated(x: Any, cos: Any, sin: Any) -> Any:
     (first, second), cos, sin = x.chunk(2, -1), cos[:, None], sin[:, None]
     return gpu.torch.cat((first * cos - second * sin, second * cos + first * sin), -1)
+
+
+def softmax(n: int) -> Case:
+    x = gpu.normal(ELEMENTS // n, n)
+    return streamed(f"softmax {n}", kernels.softmax, lambda x: x.softmax(1), x.nbytes, x)
 
 
 def of_length(n: int) -> Iterator[Case]:
@@ -45,7 +50,7 @@ def of_length(n: int) -> Iterator[Case]:
         yield streamed(
             f"softmax of whole rows {n}", whole_row_softmax, lambda x: x.softmax(1), size, x
         )
-    yield streamed(f"softmax {n}", kernels.softmax, lambda x: x.softmax(1), size, x)
+    yield softmax(n)
     yield streamed(
         f"layer norm {n}",
         kernels.layer_norm,

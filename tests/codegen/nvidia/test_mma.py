@@ -42,8 +42,15 @@ def test_requiring_mma_gives_exact_integer_products(simulate, target):
     )
 
 
-@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_120"])
+@pytest.mark.parametrize("target", ["sm_80", "sm_86", "sm_89"])
 def test_the_pipelined_product_assembles_without_spills(target):
     ptx = kernels.matmul.compile(target, blank(4096, 4096), blank(4096, 4096)).asm
     assert all(name in ptx for name in ("mma.sync", "ldmatrix", "cp.async"))
     assert assemble(ptx, load_target(target).llvm.cpu).spill_bytes == 0
+
+
+@pytest.mark.parametrize("target", ["sm_100", "sm_120"])
+def test_later_chips_feed_mma_by_tma(target):
+    ptx = kernels.matmul.compile(target, blank(4096, 4096), blank(4096, 4096)).asm
+    assert all(name in ptx for name in ("mma.sync", "cp.async.bulk.tensor"))
+    assert not assemble(ptx, load_target(target).llvm.cpu).warnings

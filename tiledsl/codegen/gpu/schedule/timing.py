@@ -21,6 +21,7 @@ _COALESCED = 2.2
 """Cores that load the same tile at about the same time share one read of the cache."""
 _DERIVED_INSTRUCTIONS = 3
 _SHARED_BYTES_PER_CLOCK, CORE_BYTES_PER_CLOCK = 128, 64
+_BAND_ELEMENTS = 2048
 _ISSUE_STALLS = 1.25
 _ALONE, _IN_STEP, _TWO_BLOCKS = 1.3, 1.15, 1.15
 """What it costs to have one group of warps, groups that move together, or two blocks on a core."""
@@ -142,7 +143,20 @@ def _loading_clocks(footprint: Footprint, schedule: GridSchedule, together: int)
     loads = [
         (s.loops, s.op.result) for s in footprint.setting.work.steps if isinstance(s.op, ops.Load)
     ]
-    return sum(sizing.count(loops) * sizing.loaded_bytes(tile) for loops, tile in loads) / rate
+    clocks = sum(sizing.count(loops) * sizing.loaded_bytes(tile) for loops, tile in loads) / rate
+    # Where rows are not aligned, the producer waits for each band of elements that it loads.
+    setting = footprint.setting
+    unaligned = {
+        load.result
+        for load in setting.work.factor_loads
+        if not setting.facts.arrays[load.access.array.name].aligned
+    }
+    elements = sum(
+        sizing.count(loops) * sizing.elements(tile.shape)
+        for loops, tile in loads
+        if tile in unaligned
+    )
+    return clocks + elements / _BAND_ELEMENTS * _LOAD_LATENCY / together
 
 
 def _edge_clocks(footprint: Footprint, schedule: GridSchedule, iteration: float) -> float:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, field, replace
 from tiledsl.codegen.gpu.builder import LaneBuilder
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.indices import Indices
+from tiledsl.codegen.gpu.journal import Journal
 from tiledsl.codegen.gpu.lanes import Immediate, Instruction, Operand
 from tiledsl.codegen.gpu.layouts import Node, coalesced, fitted, viewed
 from tiledsl.codegen.gpu.shared import Allocator, Shared, conflict_free
@@ -62,6 +63,7 @@ class Context:
     memory: Allocator
     addresses: Mapping[str, Operand]
     """Where each array starts."""
+    journal: Journal
     layouts: Mapping[Node, Layout] = field(default_factory=dict)
     recipes: Mapping[Value, ops.Op] = field(default_factory=dict)
     """How to compute each tile that has no layout of its own."""
@@ -152,6 +154,7 @@ class Context:
 
     def exchange(self, tile: Tile, layout: Layout) -> Tile:
         """Moves a tile to another layout through shared memory. Only its first copy is read."""
+        self.journal.current.exchanged.append(tile.shape)
         dtype, layouts = next(iter(tile.registers.values())).dtype, (tile.layout, layout)
         axis, length = _rounds(tile.shape, layouts, _EXCHANGE_BYTES // dtype.itemsize)
         moved: dict[Point, Operand] = {}

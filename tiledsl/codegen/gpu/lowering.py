@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from tiledsl.codegen.gpu import lanes, memory
@@ -22,7 +23,7 @@ from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import i32, i64
 from tiledsl.ir.layout import Point
 from tiledsl.ir.simplify import is_zero
-from tiledsl.ir.traversal import definitions, use_counts
+from tiledsl.ir.traversal import definitions, results, use_counts
 from tiledsl.ir.types import Value
 
 Extension = Callable[[Context, ops.Op], bool]
@@ -62,9 +63,15 @@ class Lowering:
                 chain = []
             if isinstance(op, ops.Map):
                 chain.append(op)
-            elif not self._extension(ctx, op):
-                self._lower(op)
+                continue
+            with self._recording(op):
+                if not self._extension(ctx, op):
+                    self._lower(op)
         self._fused(chain)
+
+    def _recording(self, op: ops.Op) -> AbstractContextManager[None]:
+        ctx, node = self._ctx, op if isinstance(op, ops.Store) else next(iter(results(op)), None)
+        return ctx.journal.recording(op, ctx.indices, ctx.layouts.get(node) if node else None)
 
     def _same_elements(self, a: Value, b: Value) -> bool:
         return a.shape == b.shape and self._ctx.layouts[a] == self._ctx.layouts[b]
@@ -77,7 +84,9 @@ class Lowering:
         layout, shape = ctx.layouts[first], sizes(first.shape)
         made: dict[Value, dict[Point, Operand]] = {op.result: {} for op in chain}
         tiles = {value: Tile(layout, shape, registers) for value, registers in made.items()}
-        tiles |= {v: ctx.fitting(v, layout) for op in chain for v in op.operands if v not in made}
+        for op in chain:
+            with self._recording(op):
+                tiles |= {v: ctx.fitting(v, layout) for v in op.operands if v not in made}
         for point in layout.registers(shape):
             for op in chain:
                 operands = [tiles[value].at(point) for value in op.operands]

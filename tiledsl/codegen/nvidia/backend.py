@@ -15,8 +15,9 @@ from tiledsl.codegen.backend import Captures, Code, Plan, Problem, outermost_gri
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.coarse import Approximations
 from tiledsl.codegen.gpu.facts import Facts
-from tiledsl.codegen.gpu.passes import Chip, prepare
-from tiledsl.codegen.gpu.schedule.choices import Schedule, shared_budget
+from tiledsl.codegen.gpu.journal import Journal
+from tiledsl.codegen.gpu.passes import Chip, Prepared, prepare
+from tiledsl.codegen.gpu.schedule.choices import GridSchedule, Registers, Schedule, shared_budget
 from tiledsl.codegen.gpu.schedule.planner import choose_schedule, ranked_pins
 from tiledsl.codegen.gpu.schedule.restructuring import Structure, choose_structure, restructured
 from tiledsl.codegen.gpu.sinking import self_contained
@@ -46,6 +47,18 @@ class Choices:
     schedule: Schedule
 
 
+@dataclass(frozen=True)
+class Lowered:
+    """A grid's code, and how it came about."""
+
+    function: lanes.Function
+    schedule: GridSchedule
+    """The planned one, or a leaner one that fits."""
+    prepared: Prepared
+    registers: Registers
+    journal: Journal
+
+
 class NvidiaBackend:
     def plan(
         self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
@@ -67,10 +80,7 @@ class NvidiaBackend:
         return ranked_pins(kernel, target, problem, Facts.of(kernel, problem), pins)
 
     def lower(self, plan: Plan, target: Target) -> list[lanes.Function]:
-        return [
-            _lower_grid(plan, number, target)
-            for number in range(len(outermost_grids(plan.kernel.body)))
-        ]
+        return [grid.function for grid in lower_grids(plan, target)]
 
     def assembly(self, code: Code, target: Target) -> str:
         return code.asm
@@ -108,7 +118,11 @@ def _drives(unit: MatrixUnit) -> bool:
     )
 
 
-def _lower_grid(plan: Plan, number: int, target: Target) -> lanes.Function:
+def lower_grids(plan: Plan, target: Target) -> list[Lowered]:
+    return [_lower_grid(plan, n, target) for n in range(len(outermost_grids(plan.kernel.body)))]
+
+
+def _lower_grid(plan: Plan, number: int, target: Target) -> Lowered:
     """The schedule's figure for scratch memory is an estimate, so rings may have to give way."""
     assert isinstance(plan.choices, Choices)
     kernel, facts, blocks = plan.kernel, plan.choices.facts, plan.choices.schedule.blocks
@@ -121,11 +135,10 @@ def _lower_grid(plan: Plan, number: int, target: Target) -> lanes.Function:
     name = f"{re.sub('[^0-9A-Za-z_]', '_', kernel.name)}_{number}"
     while True:
         prepared = prepare(grid, kernel, blocks, schedule, facts, chip)
-        function = BlockBuilder(prepared, captures, schedule, facts, target).function(
-            f"tile_{name}"
-        )
+        builder = BlockBuilder(prepared, captures, schedule, facts, target)
+        function = builder.function(f"tile_{name}")
         if function.launch.shared_bytes <= shared_budget(target, schedule.blocks_per_core):
-            return function
+            return Lowered(function, schedule, prepared, builder.registers, builder.journal)
         if (leaner := schedule.leaner()) is None:
             message = f"its tiles need {function.launch.shared_bytes} bytes of shared memory, "
             message += f"and {target} has {target.shared_memory}"

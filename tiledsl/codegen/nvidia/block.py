@@ -9,6 +9,7 @@ from tiledsl.codegen.gpu.builder import TRUE, LaneBuilder, integer, without_dead
 from tiledsl.codegen.gpu.context import Context
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.indices import Indices
+from tiledsl.codegen.gpu.journal import Journal
 from tiledsl.codegen.gpu.lanes import Operand, Register
 from tiledsl.codegen.gpu.launch import Launch
 from tiledsl.codegen.gpu.lowering import Lowering
@@ -18,6 +19,7 @@ from tiledsl.codegen.gpu.programs import Dealer
 from tiledsl.codegen.gpu.schedule.choices import (
     GROUP_WARPS,
     GridSchedule,
+    Registers,
     register_budget,
     thread_registers,
 )
@@ -76,6 +78,9 @@ class BlockBuilder:
         }
         self._warps = schedule.warps + (GROUP_WARPS if grid.producer else 0)
         self._stored_in_bulk = False
+        self.journal = Journal()
+        even = thread_registers(target, self._warps * schedule.blocks_per_core)
+        self.registers = Registers(even, even)
 
     def function(self, name: str) -> lanes.Function:
         b, schedule, warp_size = self._b, self._schedule, self._target.warp_size
@@ -108,7 +113,7 @@ class BlockBuilder:
     def _both_roles(self, consumers: Threads, producers: Threads) -> None:
         b, schedule = self._b, self._schedule
         all_bulk = all(ring.filler is Filler.ENGINE for ring in self._rings)
-        budget = register_budget(
+        self.registers = budget = register_budget(
             self._target, schedule.warps, schedule.blocks_per_core, all_bulk, schedule.registers
         )
         is_leader = b.compute(prim.EQ, producers.index, 0)
@@ -160,7 +165,8 @@ class BlockBuilder:
                 for a in range(array.rank)
             }
         addresses = {array.name: word(captures.word(array)) for array in captures.arrays}
-        ctx = Context(b, threads, Indices(b, bounds, symbols), self._facts, self._memory, addresses)
+        indices = Indices(b, bounds, symbols)
+        ctx = Context(b, threads, indices, self._facts, self._memory, addresses, self.journal)
         for value in captures.values:
             ctx.set_scalar(value, word(captures.word(value), value.dtype))
         few = self._facts.few_programs

@@ -156,7 +156,7 @@ def _loading_clocks(footprint: Footprint, schedule: GridSchedule, together: int)
         for loops, tile in loads
         if tile in unaligned
     )
-    return clocks + elements / _BAND_ELEMENTS * _LOAD_LATENCY / together
+    return clocks + elements / _BAND_ELEMENTS * LOAD_LATENCY / together
 
 
 def _edge_clocks(footprint: Footprint, schedule: GridSchedule, iteration: float) -> float:

@@ -61,7 +61,7 @@ def describe(number: int, instruction: Instruction) -> str:
 def poison(dtype: DType, width: int) -> NDArray[Any]:
     """What a variable holds before it is written: NaN, or an integer far from any index."""
     if dtype is bool_:
-        return np.arange(width) % 3 == 0
+        return np.resize([True, False, False], width)
     byte = POISON if dtype.is_float else 0xA5
     return np.frombuffer(bytes([byte]) * (width * dtype.itemsize), dtype.numpy)
 

@@ -82,7 +82,7 @@ class Shadow:
         self._after_reads(knows, rows, size)
         met = knows.of(self._writer.take(cells)) < self._written.take(cells)
         self._writer[cells], self._written[cells] = threads, self._clocks.now
-        return met[0] if len(met) == 1 else met.all(axis=0)
+        return np.asarray(met[0] if len(met) == 1 else met.all(axis=0))
 
     def read_later(self, knows: Knowledge, rows: Indices, size: int, agent: int, time: int) -> None:
         """An engine behind a fence starts a read, which lasts until `agent` reaches `time`."""
@@ -158,7 +158,8 @@ class Shadow:
         def differ(which: Flags, others: Callable[[], Bytes]) -> Flags:
             if not which.any():
                 return which
-            return which & (np.concatenate([write.new for write in batch]) != others()).any(axis=1)
+            new = np.concatenate([write.new for write in batch])
+            return np.asarray(which & (new != others()).any(axis=1))
 
         writers = self._writer.take(cells)
         unordered = knows.of(writers) < self._written.take(cells)

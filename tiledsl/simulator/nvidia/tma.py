@@ -16,10 +16,11 @@ from tiledsl.ir.dtypes import i32
 from tiledsl.simulator.block import Block, Group
 from tiledsl.simulator.clocks import Indices
 from tiledsl.simulator.faults import SimulationError, require
-from tiledsl.simulator.memory import Buffer, Bytes
+from tiledsl.simulator.memory import Buffer
 from tiledsl.simulator.nvidia import mbarriers
 from tiledsl.simulator.nvidia.layouts import CHUNK, swizzled
 from tiledsl.simulator.program import File, Program, Step, decode
+from tiledsl.simulator.races import Bytes
 
 _SHARED_ALIGNMENT = 128
 

@@ -144,9 +144,9 @@ def test_attention_agrees_with_numpy(place, dtype):
         check_attention(place(attention), dtype, length, head, causal, groups)
 
     heads = st.sampled_from([64, 128, 80, 96, 20])
-    place.draw(
-        check, length=lengths(300), head=heads, causal=st.booleans(), groups=st.integers(1, 2)
-    )
+    # f32 has no matrix unit, and its multiply-adds are slow to simulate.
+    length = lengths(100 if dtype is f32 else 300)
+    place.draw(check, length=length, head=heads, causal=st.booleans(), groups=st.integers(1, 2))
 
 
 @pinned

@@ -9,7 +9,7 @@ from tiledsl.codegen.llvm.builder import Function
 from tiledsl.codegen.llvm.module import Module, Parameter
 from tiledsl.codegen.llvm.primitives import emit_primitive
 from tiledsl.ir import primitives as p
-from tiledsl.ir.dtypes import bf16, bool_, f32, f64, i8, i32, i64, u8, u32
+from tiledsl.ir.dtypes import bf16, bool_, f32, f64, i8, i32, i64, nf4, u8, u32
 
 LANES = 8
 FLOATS = [0.5, -2.5, 300.0, np.nan, -np.inf, 7.0, 1e20, -0.75]
@@ -99,6 +99,7 @@ def test_names_and_assembly_stay_text():
 def test_constants_have_exact_bits():
     assert str(t.element(bf16, -1.0)) == "i16 -16512"
     assert str(t.element(f32, 0.1)) == "float 0x3FB99999A0000000"
+    assert str(t.element(nf4, 1.0)) == "i8 15"
     assert str(t.element(u8, 255)) == "i8 -1"
 
 

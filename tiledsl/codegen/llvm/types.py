@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import DType, Kind, f32, f64, nf4
 
 
@@ -151,7 +152,7 @@ def constant(type_: Type, number: int | float) -> Value:
 def element(dtype: DType, number: bool | int | float) -> Value:
     """`number` as an element of `dtype` in a register."""
     if dtype.bits < 8 or dtype.is_narrow_float:
-        host = np.array(int(number) if dtype is nf4 else number, dtype.numpy)
+        host = convert(np.array(number), nf4) if dtype is nf4 else np.array(number, dtype.numpy)
         number = int(host.view(f"u{dtype.itemsize}"))
     return constant(held_as(dtype), number)
 

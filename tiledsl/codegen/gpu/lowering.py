@@ -221,11 +221,14 @@ class Lowering:
 
 
 def _operands(helds: Sequence[Held]) -> list[Operand]:
-    return [
-        x
-        for held in helds
-        for x in ([held.base] if isinstance(held, Shared) else held.registers.values())
-    ]
+    """In the order of their places, whichever order a tile's registers were made in."""
+    found: list[Operand] = []
+    for held in helds:
+        if isinstance(held, Shared):
+            found.append(held.base)
+        else:
+            found += [held.registers[point] for point in sorted(held.registers)]
+    return found
 
 
 def _variables(helds: Sequence[Held]) -> list[Register]:

@@ -82,6 +82,9 @@ class MockCuda:
     def cuCtxPopCurrent(self):
         return self._ok, self.contexts.pop()
 
+    def cuCtxGetCurrent(self):
+        return self.CUresult.CUDA_SUCCESS, int(not self.cuCtxGetDevice()[0])
+
     def cuCtxGetDevice(self):
         if not self.contexts:
             return self._status.CUDA_ERROR_INVALID_CONTEXT, None

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from tiledsl.ir.dtypes import DType, i4, integer_range, nf4, u4
+from tiledsl.ir.dtypes import DType, f8e8m0, i4, integer_range, nf4, u4
 
 NF4_VALUES = np.array(
     [
@@ -58,6 +58,9 @@ def _from_standard(value: NDArray[Any], dtype: DType) -> NDArray[Any]:
     if dtype.is_float and dtype.bits <= 8:
         limits = ml_dtypes.finfo(dtype.numpy)
         value = np.clip(value, float(limits.min), float(limits.max))
+    if dtype is f8e8m0:
+        # Some releases of ml_dtypes round every subnormal up, even the least power of two itself.
+        return np.where(value < 1.5 * 2.0**-127, limits.min, value.astype(dtype.numpy))
     return np.asarray(value).astype(dtype.numpy)
 
 

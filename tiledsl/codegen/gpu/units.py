@@ -13,9 +13,11 @@ from tiledsl.ir.builder import Builder
 from tiledsl.ir.expr import ONE
 from tiledsl.ir.traversal import rewrite
 
+Driven = Callable[[MatrixUnit], MatrixUnit | None]
+
 
 def assign_units(
-    kernel: ops.Kernel, target: Target, drives: Callable[[MatrixUnit], bool], only_bound: bool
+    kernel: ops.Kernel, target: Target, driven: Driven, only_bound: bool
 ) -> ops.Kernel:
     """With `only_bound`, a product gets a unit only if its `requires` insists on one."""
 
@@ -24,8 +26,8 @@ def assign_units(
             return None
         unit = matrix_unit(op if is_bound(op, target) else replace(op, sparse=False), target)
         is_matrix = op.result.rank == 2 and ONE not in (*op.a.shape, *op.b.shape)
-        if unit and drives(unit) and is_matrix:
-            return _on_unit(op, unit)
+        if unit and is_matrix and (used := driven(unit)):
+            return _on_unit(op, used)
         if unit and is_bound(op, target):
             raise _refusal(kernel, op, unit, target, is_matrix)
         return None

@@ -105,13 +105,8 @@ def device(ordinal: int) -> Device:
 
 
 def _current_ordinal() -> int | None:
-    cuda = bindings()
-    status, handle = cuda.cuCtxGetDevice()
-    if status == cuda.CUresult.CUDA_ERROR_INVALID_CONTEXT:
-        return None
-    if status:
-        raise failure("cuCtxGetDevice", status)
-    return int(handle)
+    # Asking for the device of no context is an error, which compute-sanitizer would report.
+    return int(call("cuCtxGetDevice")) if int(call("cuCtxGetCurrent")) else None
 
 
 def current_device() -> Device:

@@ -59,4 +59,4 @@ def _stage(chosen: selection.Selection, stage: Stage) -> str | bytes:
     code = special.compile(plan)
     if stage is Stage.ASM:
         return special.backend.assembly(code, target)
-    return code.llvm if stage is Stage.LLVM else code.binary
+    return code.llvm if stage is Stage.LLVM else special.backend.loadable(code)

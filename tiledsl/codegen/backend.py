@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Protocol
+from typing import TYPE_CHECKING, Any
 
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.expr import Sym
@@ -64,9 +65,10 @@ class Code:
     """For each outermost grid, in source order, what its launcher needs, as JSON."""
 
 
-class Backend(Protocol):
+class Backend(ABC):
     """Compiles for one family of chips. It needs no device."""
 
+    @abstractmethod
     def plan(
         self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
     ) -> Plan:
@@ -76,11 +78,18 @@ class Backend(Protocol):
         self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
     ) -> list[dict[str, int]]:
         """Schedules worth timing, as pins that include `pins`, the most promising first."""
+        return []
 
+    @abstractmethod
     def compile(self, plan: Plan, target: Target) -> Code: ...
 
     def assembly(self, code: Code, target: Target) -> str:
-        """For people to read. `code.asm` is empty where running it needs none."""
+        """For people to read. `code.asm` may be empty where running it needs none."""
+        return code.asm
+
+    def loadable(self, code: Code) -> bytes:
+        """What the device loads. Unlike `compile`, this may need the vendor's tools."""
+        return code.binary
 
 
 @dataclass(frozen=True)

@@ -7,24 +7,25 @@ from collections.abc import Iterator
 
 from tiledsl.capability import Target
 from tiledsl.codegen.backend import Plan, outermost_grids
+from tiledsl.codegen.gpu.backend import Choices, GpuBackend, Lowered
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.schedule.timing import LAUNCH_SECONDS
 from tiledsl.codegen.gpu.staged import Acquire, Fill, Issue, UnitDot, sizes
-from tiledsl.codegen.nvidia.backend import Choices, Lowered, lower_grids
 from tiledsl.explain import wording
 from tiledsl.explain.instructions import Describer
 from tiledsl.explain.model import Forecast, GridReport, Picture, by_line
 from tiledsl.explain.timeline import sketch
 from tiledsl.ir import ops
 from tiledsl.ir.traversal import walk
+from tiledsl.runtime.backends import backend_for
 
 _MOST_PICTURES = 6
 
 
 def report(plan: Plan, target: Target) -> tuple[dict[str, int], list[GridReport]]:
-    choices = plan.choices
-    assert isinstance(choices, Choices)
-    pairs = zip(outermost_grids(plan.kernel.body), lower_grids(plan, target), strict=True)
+    choices, backend = plan.choices, backend_for(target)
+    assert isinstance(choices, Choices) and isinstance(backend, GpuBackend)
+    pairs = zip(outermost_grids(plan.kernel.body), backend.lower_grids(plan, target), strict=True)
     grids = [_grid(grid, made, choices.facts, target) for grid, made in pairs]
     chosen = choices.schedule.blocks
     blocks = {b.name: chosen[b.size] for b in plan.kernel.blocks if b.size in chosen}

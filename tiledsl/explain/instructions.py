@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tiledsl.capability import Target
+from tiledsl.codegen.amd.instructions import MatrixProduct
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.accesses import contiguous_axis, vector_width
@@ -133,5 +134,7 @@ def _products(made: list[lanes.Instruction]) -> Iterator[str]:
             shape = f"m64n{2 * len(i.results)}k{32 // i.a_dtype.itemsize}"
             home = "shared memory" if isinstance(i.a, nv.SharedMatrix) else "registers"
             yield f"wgmma.{shape} on {i.a_dtype}, with the left factor in {home}"
+        elif isinstance(i, MatrixProduct):
+            yield f"{i.mnemonic} on {i.a_dtype}"
         elif isinstance(i, nv.Mma):
             yield f"mma.sync.m16n8k{32 // i.a_dtype.itemsize} on {i.a_dtype}"

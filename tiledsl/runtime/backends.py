@@ -9,6 +9,7 @@ from tiledsl.capability import Target
 from tiledsl.codegen.backend import Backend
 
 _BACKENDS = {
+    "amd": "tiledsl.codegen.amd.backend:AmdBackend",
     "cpu": "tiledsl.codegen.cpu.backend:CpuBackend",
     "nvidia": "tiledsl.codegen.nvidia.backend:NvidiaBackend",
 }

@@ -10,7 +10,7 @@ import numpy as np
 
 from tiledsl.codegen.backend import Captures, Placement, Plan, outermost_grids
 from tiledsl.codegen.gpu import lanes
-from tiledsl.simulator import accesses, arithmetic, barriers, nvidia
+from tiledsl.simulator import accesses, amd, arithmetic, barriers, nvidia
 from tiledsl.simulator.block import Block, Grid
 from tiledsl.simulator.faults import SimulationError, require
 from tiledsl.simulator.memory import Buffer, GlobalMemory
@@ -19,7 +19,7 @@ from tiledsl.simulator.program import Program
 if TYPE_CHECKING:
     from tiledsl.capability.target import Target
 
-RULES = (accesses, arithmetic, barriers, nvidia)
+RULES = (accesses, amd, arithmetic, barriers, nvidia)
 """The modules that give instructions their meaning."""
 RESIDENT_BLOCKS = 3
 """So few that the blocks of a small persistent grid run several programs each, and rings wrap."""

@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from typing import Any, Literal
 
 from tiledsl.capability.target import Target
-from tiledsl.codegen.backend import Captures, Code, Plan, Problem, outermost_grids
+from tiledsl.codegen.backend import Backend, Captures, Code, Plan, Problem, outermost_grids
 from tiledsl.codegen.cpu.amx import CONFIGURE
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.choices import Choices
@@ -17,7 +17,7 @@ from tiledsl.codegen.llvm.worker import Compiled, compile_module
 from tiledsl.ir import ops
 
 
-class CpuBackend:
+class CpuBackend(Backend):
     def plan(
         self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
     ) -> Plan:

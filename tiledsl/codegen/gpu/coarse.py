@@ -23,7 +23,7 @@ from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.dtypes import f32
-from tiledsl.ir.primitives import Primitive
+from tiledsl.ir.primitives import Elements, Primitive
 from tiledsl.ir.traversal import definitions, operands, regions, results, rewrite, users, walk
 from tiledsl.ir.types import Value
 
@@ -41,6 +41,10 @@ class Approximations:
     exp2_flushing: Primitive
     """Gives 0 for a subnormal result."""
     reciprocal_flushing: Primitive
+
+
+def flushed(x: Elements) -> Elements:
+    return np.where(np.abs(x) < np.finfo(np.float32).tiny, 0 * x, x)
 
 
 def coarsen(region: ops.Region, positive: Iterable[Value], fast: Approximations) -> ops.Region:

@@ -177,15 +177,24 @@ class Context:
         )
 
     def publish(
-        self, tiles: Sequence[tuple[Shared, Tile]], fence: Instruction | None = None
+        self,
+        tiles: Sequence[tuple[Shared, Tile]],
+        fence: Instruction | None = None,
+        opens: bool = True,
+        closes: bool = True,
     ) -> None:
-        """Writes tiles to shared memory, once all threads are done with what was there."""
-        self.threads.barrier()
+        """Writes tiles to shared memory, once all threads are done with what was there.
+
+        Writes that follow one another need a barrier only where they open and close.
+        """
+        if opens:
+            self.threads.barrier()
         for shared, tile in tiles:
             first = self.threads.is_first_copy(tile.layout)
             shared.store(self.elements(tile.layout, tile.shape), tile.registers, first)
-        self.b.add(fence)
-        self.threads.barrier()
+        if closes:
+            self.b.add(fence)
+            self.threads.barrier()
 
 
 def _source_point(index: Sequence[ops.Subscript], point: Point) -> Point:

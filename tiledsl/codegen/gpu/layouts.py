@@ -15,7 +15,7 @@ from tiledsl.capability import Home, MatrixUnit
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.facts import Facts
-from tiledsl.codegen.gpu.staged import Await, Fill, Issue, Pack, sizes
+from tiledsl.codegen.gpu.staged import Await, Fill, Issue, Pack, Stage, sizes
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Coord, Expr
 from tiledsl.ir.layout import Digit, Layout
@@ -185,6 +185,7 @@ def assign_layouts(region: ops.Region, facts: Facts, threads: int, warp: int) ->
         elif isinstance(op, ops.Dot):
             anchors.append((op.result, _register_block(sizes(op.result.shape), threads, warp)))
     graph.spread(anchors)
+    graph.spread((op.source, op.layout) for op in every if isinstance(op, Stage) and op.layout)
 
     accesses = [op for op in every if isinstance(op, ops.Load | ops.Store | ops.Atomic)]
     seeds: list[tuple[Node, Shape, ops.Access | None]] = [

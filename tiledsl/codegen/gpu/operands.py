@@ -12,14 +12,14 @@ from tiledsl.ir.dtypes import i32
 
 def stage(ctx: Context, op: Stage, fence: Instruction | None) -> None:
     shared = Swizzled.of(op.buffer, integer(ctx.memory.place(op.buffer, op.buffer.bytes), i32))
-    ctx.publish([(shared, ctx.tile(op.source))], fence)
+    ctx.publish([(shared, ctx.tile(op.source))], fence, op.first, op.last)
     ctx[op.result] = shared
 
 
 def pack(ctx: Context, op: Pack) -> None:
     registers, together = (
         ctx.tile(op.source, ctx.layouts[op.result]).registers,
-        32 // op.source.dtype.bits,
+        max(32 // op.source.dtype.bits, 1),
     )
     starts = ((row, k) for row, k in registers if k % together == 0)
     ctx[op.result] = Packed(

@@ -24,6 +24,8 @@ from tiledsl.ir.types import Shape, Value
 
 _COLUMN_STEP = 16
 """Every matrix instruction takes a multiple of this many columns, stored either way."""
+_DEPTH_BYTES = 32
+"""The narrowest row of a swizzled buffer."""
 
 
 def granules(region: ops.Region) -> dict[Expr, int]:
@@ -32,7 +34,9 @@ def granules(region: ops.Region) -> dict[Expr, int]:
     for op in walk(region):
         if isinstance(op, UnitDot):
             extents = *op.a.shape, op.b.shape[1]
-            for extent, step in zip(extents, (op.unit.m, op.unit.k, _COLUMN_STEP), strict=True):
+            depth = max(op.unit.k, _DEPTH_BYTES // op.a.dtype.itemsize)
+            steps = op.unit.m, depth, math.lcm(op.unit.ns[0], _COLUMN_STEP)
+            for extent, step in zip(extents, steps, strict=True):
                 found[extent] = math.lcm(found.get(extent, 1), step)
     return found
 

@@ -15,6 +15,7 @@ from tiledsl.codegen.gpu.ordering import ordered_memory
 from tiledsl.codegen.gpu.overlap import overlap_products
 from tiledsl.codegen.gpu.padding import capacities, pad
 from tiledsl.codegen.gpu.pipeline import Copies, split_roles
+from tiledsl.codegen.gpu.prefetch import prefetch, transposing
 from tiledsl.codegen.gpu.rows import back_and_forth
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
 from tiledsl.codegen.gpu.staged import verify_waits
@@ -33,6 +34,8 @@ class Chip:
     approximations: Approximations
     copies: Copies
     warp_size: int
+    prefetches: bool = False
+    """Factors come to shared memory through registers, which are loaded one iteration ahead."""
 
 
 @dataclass(frozen=True)
@@ -75,9 +78,10 @@ def prepare(
         schedule.stages,
         schedule.outer_stages,
     )
-    consumer = simplify(
-        specialize_interiors(overlap_products(roles.consumer, schedule.rotates), bounds)
-    )
+    consumer = overlap_products(roles.consumer, schedule.rotates)
+    if chip.prefetches:
+        consumer = prefetch(transposing(consumer, facts, schedule.warps * chip.warp_size), written)
+    consumer = simplify(specialize_interiors(consumer, bounds))
     verify_waits(consumer)
     return Prepared(roles.producer, consumer, steps, written, ordered)
 

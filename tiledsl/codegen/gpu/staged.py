@@ -15,6 +15,7 @@ from tiledsl.errors import CompilerError
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.dtypes import DType
+from tiledsl.ir.layout import Layout
 from tiledsl.ir.traversal import operands, regions, results
 from tiledsl.ir.types import Shape, Value
 
@@ -114,6 +115,11 @@ class Stage(ops.PureOp):
     result: Value
     source: Value
     buffer: Buffer
+    layout: Layout | None = None
+    """The one that `source` had best be in."""
+    first: bool = True
+    last: bool = True
+    """Of copies that follow one another, and share a pair of barriers."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tiledsl.codegen.llvm.types import PTR, Pointer, Type, Value
+from tiledsl.codegen.llvm.types import I32, PTR, Pointer, Type, Value, constant
 
 Attributes = Mapping[str, str | None]
 """A keyword such as `nounwind` maps to None, and a string attribute to its value."""
@@ -44,6 +44,7 @@ class Module:
         self._triple = triple
         self._symbols: dict[str, object] = {}
         self._metadata: list[str] = []
+        self._flags: list[int] = []
 
     def define(self, name: str, definition: object) -> Value:
         """Adds a function, whose text is taken when the module's is."""
@@ -91,6 +92,12 @@ class Module:
         self._metadata.append(f"!{number} = {'distinct ' * loop}!{{{', '.join(parts)}}}")
         return number
 
+    def flag(self, name: str, number: int) -> None:
+        """A setting for the whole module, which no module that it is linked with may contradict."""
+        self._flags.append(self.node(constant(I32, 1), name, constant(I32, number)))
+
     def __str__(self) -> str:
-        parts: Sequence[object] = (*self._symbols.values(), *self._metadata)
+        listed = ", ".join(f"!{number}" for number in self._flags)
+        flags = [f"!llvm.module.flags = !{{{listed}}}"] if listed else []
+        parts: Sequence[object] = (*self._symbols.values(), *self._metadata, *flags)
         return "\n".join([f"target triple = {quoted(self._triple)}", *map(str, parts), ""])

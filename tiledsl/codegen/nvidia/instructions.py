@@ -6,19 +6,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from tiledsl.codegen.gpu.coarse import flushed
 from tiledsl.codegen.gpu.lanes import Address, Instruction, Operand, Register
 from tiledsl.ir.dtypes import DType
-from tiledsl.ir.primitives import FLOATS, Elements, Primitive
-
-
-def _flushed(x: Elements) -> Elements:
-    return np.where(np.abs(x) < np.finfo(np.float32).tiny, 0 * x, x)
-
+from tiledsl.ir.primitives import FLOATS, Primitive
 
 # The special function unit, on f32. Those marked `ftz` read and give subnormals as zero.
 EX2 = Primitive("ex2.approx", 1, FLOATS, np.exp2)
-EX2_FTZ = Primitive("ex2.approx.ftz", 1, FLOATS, lambda x: _flushed(np.exp2(x)))
-RCP_FTZ = Primitive("rcp.approx.ftz", 1, FLOATS, lambda x: _flushed(1 / _flushed(x)))
+EX2_FTZ = Primitive("ex2.approx.ftz", 1, FLOATS, lambda x: flushed(np.exp2(x)))
+RCP_FTZ = Primitive("rcp.approx.ftz", 1, FLOATS, lambda x: flushed(1 / flushed(x)))
 RSQRT = Primitive("rsqrt.approx", 1, FLOATS, lambda x: 1 / np.sqrt(x))
 DIV_FULL = Primitive("div.full", 2, FLOATS, np.divide)
 APPROXIMATE = (EX2, EX2_FTZ, RCP_FTZ, RSQRT, DIV_FULL)

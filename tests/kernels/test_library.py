@@ -70,7 +70,9 @@ GIVEN = {
     "attention": {"window": one_of(70, 3, None), "soft_cap": one_of(2.0, None)},
     "attention_backward": {
         # No score may lie far above `lse`, as none does when that comes from `attention`.
-        **{"q": normal, "k": normal, "scale": one_of(None, 0.01)},
+        "q": normal,
+        "k": normal,
+        "scale": one_of(None, 0.01),
         "lse": lambda rng, shape: 4 + normal(rng, shape),
     },
     "conv2d": {

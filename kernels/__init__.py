@@ -1,6 +1,6 @@
 """A library of kernels. `tiledsl.kernels.reference` says in NumPy what each one computes."""
 
-from tiledsl.kernels.activations import gelu, relu, silu, swiglu
+from tiledsl.kernels.activations import gelu, relu, silu, swiglu, swiglu_backward
 from tiledsl.kernels.convolutions import conv2d
 from tiledsl.kernels.decoding import paged_attention
 from tiledsl.kernels.embeddings import embedding, embedding_backward, rope
@@ -53,6 +53,7 @@ __all__ = [
     "softmax",
     "softmax_backward",
     "swiglu",
+    "swiglu_backward",
     "top_k",
     "transpose",
 ]

@@ -29,3 +29,12 @@ def swiglu(x: In[T, X, 2 * N], y: Out[T, X, N]):
     """The first half of each row is the gate of the second."""
     for m, n in tile.grid(tile.blocks(X), tile.blocks(N)):
         y[m, n] = silu(x[m, n].astype(f32)) * x[m, n + N]
+
+
+@tile.kernel
+def swiglu_backward(dy: In[T, X, N], x: In[T, X, 2 * N], dx: Out[T, X, 2 * N]):
+    for m, n in tile.grid(tile.blocks(X), tile.blocks(N)):
+        gate, grad = x[m, n].astype(f32), dy[m, n].astype(f32)
+        opening = tile.sigmoid(gate)
+        dx[m, n] = grad * x[m, n + N] * opening * (1 + gate * (1 - opening))
+        dx[m, n + N] = grad * gate * opening

@@ -23,6 +23,13 @@ def swiglu(x):
     return silu(gate) * up
 
 
+def swiglu_backward(dy, x):
+    gate, up = np.split(x, 2, axis=-1)
+    opening = (1 + np.tanh(gate / 2)) / 2
+    dgate = dy * up * opening * (1 + gate * (1 - opening))
+    return np.concatenate([dgate, dy * silu(gate)], axis=-1)
+
+
 def matmul(a, b):
     return a @ b
 

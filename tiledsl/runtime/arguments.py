@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -30,6 +30,8 @@ from tiledsl.runtime.dims import Dims, variadic_dim
 from tiledsl.runtime.overlap import find_aliases
 from tiledsl.runtime.placements import fresh_placement, group_axes, grouped, placement_of
 from tiledsl.runtime.scalars import describe, read_number
+
+Reader = Callable[[str, object], View | None]
 
 
 @dataclass(frozen=True)
@@ -71,12 +73,16 @@ class Call:
         return all(v.ready_on in (None, stream) and v.ordered for v in self.views.values())
 
     def returned(self, allocated: Mapping[str, object]) -> object:
-        """The only `Out`, a tuple of several, or None."""
         arrays = tuple(
             allocated[name] if name in self.missing else self.views[name].array
             for name in self.results
         )
-        return arrays[0] if len(arrays) == 1 else arrays or None
+        return as_result(arrays)
+
+
+def as_result(outputs: tuple[object, ...]) -> object:
+    """The only one, a tuple of several, or None."""
+    return outputs[0] if len(outputs) == 1 else outputs or None
 
 
 def by_name(
@@ -101,19 +107,26 @@ def by_name(
 
 def bind(signature: Signature, arguments: Mapping[str, object]) -> Call:
     """Raises `ArgumentError` at the first argument that does not fit."""
-    binder = _Binder(arguments)
-    for constant in signature.constants:
-        binder.constant(constant)
-    for array in signature.arrays:
-        binder.array(array)
-    for scalar in signature.scalars:
-        binder.scalar(scalar)
-    return binder.finish(signature)
+    return _Binder(signature, arguments, view_of).finish(signature)
+
+
+def foresee(
+    signature: Signature, arguments: Mapping[str, object], read: Reader
+) -> dict[str, Output]:
+    """What a call would allocate. The views that `read` gives need no memory, nor known sizes."""
+    binder = _Binder(signature, arguments, read)
+    return binder.missing(signature, binder.dims(signature))
+
+
+def is_allocated(parameter: ArrayParameter, argument: object) -> bool:
+    if parameter.role is not Role.OUT:
+        return False
+    return argument is REQUIRED or argument is True or (argument is None and not parameter.optional)
 
 
 class _Binder:
-    def __init__(self, arguments: Mapping[str, object]) -> None:
-        self._arguments = arguments
+    def __init__(self, signature: Signature, arguments: Mapping[str, object], read: Reader) -> None:
+        self._arguments, self._read = arguments, read
         self._constants: dict[str, object] = {}
         self._absent: set[str] = set()
         self._views: dict[str, View] = {}
@@ -124,8 +137,14 @@ class _Binder:
         self._dtypes: dict[str, DType] = {}
         self._default_dtypes: dict[str, object] = {}
         self._dtype_origins: dict[str, str] = {}
+        for constant in signature.constants:
+            self._constant(constant)
+        for array in signature.arrays:
+            self._array(array)
+        for scalar in signature.scalars:
+            self._scalar(scalar)
 
-    def constant(self, parameter: ConstantParameter) -> None:
+    def _constant(self, parameter: ConstantParameter) -> None:
         name, given = parameter.name, self._arguments.get(parameter.name)
         default = None if parameter.default is REQUIRED else parameter.default
         match parameter.fixes:
@@ -140,26 +159,27 @@ class _Binder:
             case TypeVariable() if default is not None:
                 self._default_dtypes[name] = default
 
-    def array(self, parameter: ArrayParameter) -> None:
+    def _array(self, parameter: ArrayParameter) -> None:
         name, is_output = parameter.name, parameter.role is Role.OUT
         if is_output:
             argument = self._arguments.get(name, parameter.default)
-            if argument is REQUIRED or argument is True:
+            if is_allocated(parameter, argument):
                 return
         else:
             argument = self._required(parameter)
         if parameter.optional and (argument is None or (is_output and argument is False)):
             self._absent.add(name)
-        elif argument is not None or not is_output:
+        else:
             self._views[name] = self._view(parameter, argument)
 
-    def scalar(self, parameter: ScalarParameter) -> None:
+    def _scalar(self, parameter: ScalarParameter) -> None:
         name, argument = parameter.name, self._required(parameter)
         if argument is None and parameter.optional:
             self._absent.add(name)
             return
         is_int = parameter.weak and parameter.dtype is i64
-        if not (is_int or isinstance(argument, int | float)) and (view := view_of(name, argument)):
+        is_number = is_int or isinstance(argument, int | float)
+        if not is_number and (view := self._read(name, argument)):
             self._indirect_scalar(parameter, view)
             return
         undecided = isinstance(parameter.dtype, TypeVariable) and not self._chosen(parameter.dtype)
@@ -167,18 +187,25 @@ class _Binder:
             self._unify(name, parameter.dtype, from_numpy_dtype(argument.dtype))
         self._numbers[name] = read_number(name, argument, self._dtype(name, parameter.dtype))
 
+    def dims(self, signature: Signature) -> Dims:
+        shapes = [(a, self._views[a.name].shape) for a in signature.arrays if a.name in self._views]
+        return Dims(shapes, self._fixed_dims, self._default_dims)
+
+    def missing(self, signature: Signature, dims: Dims) -> dict[str, Output]:
+        return {
+            array.name: Output(dims.shape_of(array), self._dtype(array.name, array.dtype))
+            for array in signature.arrays
+            if array.name not in self._views and array.name not in self._absent
+        }
+
     def finish(self, signature: Signature) -> Call:
         views = self._views
         arrays = [array for array in signature.arrays if array.name not in self._absent]
         given = [array for array in arrays if array.name in views]
         library = _common_library(views)
-        shapes = [(array, views[array.name].shape) for array in given]
-        dims = Dims(shapes, self._fixed_dims, self._default_dims)
-        missing = {
-            array.name: Output(dims.shape_of(array), self._dtype(array.name, array.dtype))
-            for array in arrays
-            if array.name not in views
-        }
+        dims = self.dims(signature)
+        dims.test_range()
+        missing = self.missing(signature, dims)
         groups = {
             dim: group_axes(axes, [views[a.name] for a in given if _leads(dim, a)])
             for dim, axes in dims.leading.items()
@@ -224,7 +251,7 @@ class _Binder:
         name = parameter.name
         if parameter.quantization or parameter.refinement is Refinement.SPARSE_2_4:
             raise ArgumentError(f"`{name}` is sparse or quantized, and those cannot be passed yet")
-        if (view := view_of(name, argument)) is None:
+        if (view := self._read(name, argument)) is None:
             raise ArgumentError(f"`{name}` must be an array, but is {describe(argument)}")
         self._unify(name, parameter.dtype, view.dtype)
         if parameter.role is not Role.IN and not view.writable:

@@ -20,7 +20,10 @@ class _Axis:
 
 
 class Dims:
-    """Solves each dim from an axis that is `a * N + b`, then tests every axis."""
+    """Solves each dim from an axis that is `a * N + b`, then tests every axis.
+
+    Sizes may be torch's symbolic integers, each comparison of which becomes a guard of its graph.
+    """
 
     def __init__(
         self,
@@ -44,6 +47,8 @@ class Dims:
         self._solve(axes, free=0)
         for axis in axes:
             self._test(axis)
+
+    def test_range(self) -> None:
         for dim, size in self.sizes.items():
             if not 0 <= size < DIM_LIMIT:
                 raise ArgumentError(
@@ -99,8 +104,8 @@ class Dims:
         slope, offset = (part.evaluate(self.sizes) for part in line)
         if slope == 0:
             return free
-        size, remainder = divmod(axis.size - offset, slope)
-        if remainder or size < 0:
+        size = (axis.size - offset) // slope
+        if size * slope + offset != axis.size or size < 0:
             raise self._mismatch(axis.array, f"no {dim} makes {axis.extent} equal {axis.size}")
         return size
 

@@ -9,18 +9,21 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, Any, TypeVar, overload
 
 from tiledsl import check
 from tiledsl.capability import Target, load_target
 from tiledsl.errors import ArgumentError, TargetError
 from tiledsl.frontend import Definition
 from tiledsl.runtime.arguments import bind, by_name
+from tiledsl.runtime.arrays.cuda_arrays import is_a
 from tiledsl.runtime.backends import backend_for
 from tiledsl.runtime.calls import Planner, Specializations, interpret, problem_of
 from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.processors import Gpu, choose_processor, host_target
 from tiledsl.runtime.promises import is_checked
+from tiledsl.runtime.pytorch.names import is_traced, new_name
+from tiledsl.runtime.pytorch.rules import Rule, read_rule
 from tiledsl.runtime.scalars import describe
 from tiledsl.runtime.stages import anticipate_compiling
 from tiledsl.runtime.staging import Staged
@@ -32,6 +35,7 @@ if TYPE_CHECKING:
     from tiledsl.runtime.stages import Specialization
 
 Function = Callable[..., object]
+RuleFunction = TypeVar("RuleFunction", bound=Function)
 TargetName = str | os.PathLike[str] | Target
 
 REFERENCE = "numpy"
@@ -45,7 +49,12 @@ class Compilation:
     ir: str
     llvm: str = field(repr=False)
     asm: str = field(repr=False)
-    binary: bytes = field(repr=False)
+    _loadable: Callable[[], bytes] = field(repr=False, compare=False)
+
+    @functools.cached_property
+    def binary(self) -> bytes:
+        """What the device loads. For AMD's GPUs this, and no other stage, needs a linker."""
+        return self._loadable()
 
 
 @dataclass(frozen=True)
@@ -64,6 +73,7 @@ class _Family:
         self.specializations = Specializations(definition)
         self.variants: Memo[_Options, Kernel] = Memo(MOST_VARIANTS)
         self.members: weakref.WeakSet[Kernel] = weakref.WeakSet()
+        self.rule: Rule | None = None
         self.original = Kernel(self, _Options())
 
 
@@ -74,10 +84,13 @@ class Kernel:
         self.definition = family.specializations.definition
         self._family, self._options, self._pins = family, options, dict(options.pins)
         self._forget_plans()
+        self._name = new_name(self)
         family.members.add(self)
         functools.update_wrapper(self, self.definition.fn, updated=())
 
     def __call__(self, /, *args: Any, **kwargs: Any) -> Any:
+        if is_traced():
+            return self._traced()(*args, **kwargs)
         replays = self._replays
         key, values = replays.describe(args, kwargs)
         replay = replays.find(key)
@@ -86,13 +99,18 @@ class Kernel:
         if (result := replays.try_python_key(args, kwargs)) is not MISS:
             return result
         with self._naming_errors():
-            return self._call(args, kwargs)
+            arguments = by_name(self.definition.signature, args, kwargs)
+            if (through_torch := self._through_torch(arguments)) is None:
+                return self._call(arguments, args, kwargs)
+        return through_torch()
 
     def on(self, target: TargetName, simulate: bool = False) -> Kernel:
         """This kernel for a named target, or run as Python for `"numpy"`.
 
         With `simulate`, the code for a GPU runs on this CPU.
         """
+        if is_traced():
+            return self._traced().on(target, simulate)
         if isinstance(target, str) and target.lower() == REFERENCE:
             if simulate:
                 raise TargetError(f'only a GPU can be simulated, not "{target}"')
@@ -104,12 +122,27 @@ class Kernel:
 
     def schedule(self, /, **pins: int) -> Kernel:
         """This kernel with choices pinned: block sizes by loop variable, `stages`, `warps`."""
+        if is_traced():
+            return self._traced().schedule(**pins)
         merged = dict(self._pins)
         for name, size in pins.items():
             if isinstance(size, bool) or not hasattr(size, "__index__"):
                 raise ArgumentError(f"the pin `{name}` must be an integer, but is {describe(size)}")
             merged[name] = operator.index(size)
         return self._variant(replace(self._options, pins=tuple(sorted(merged.items()))))
+
+    def backward(self, fn: RuleFunction) -> RuleFunction:
+        """Registers the rule by which torch differentiates it. It may serve as a decorator.
+
+        `fn` takes the gradients of the first `Out`s, then any of the kernel's parameters by name.
+        It returns a gradient or None for each `In` of floats. It may itself be a kernel.
+        """
+        with self._naming_errors():
+            self._family.rule = read_rule(self.definition, fn)
+        # A graph that was compiled with another rule guards on the old name.
+        for member in list(self._family.members):
+            member._name = new_name(member)
+        return fn
 
     def tune(self, /, *args: Any, **kwargs: Any) -> Kernel:
         """Times the best few schedules on copies of these arguments, and remembers the winner.
@@ -143,7 +176,7 @@ class Kernel:
         special, _, plan = self._planned(target, args, kwargs)
         code = special.compile(plan)
         asm = special.backend.assembly(code, special.target)
-        return Compilation(special.text, code.llvm, asm, code.binary)
+        return Compilation(special.text, code.llvm, asm, lambda: special.backend.loadable(code))
 
     def explain(self, target: TargetName, /, *args: Any, **kwargs: Any) -> Explanation:
         """Its schedule, instructions, fallbacks and predicted time. It needs no device."""
@@ -168,9 +201,22 @@ class Kernel:
         pins = "".join(f" {name}={size}" for name, size in options.pins)
         return f"<kernel {self.definition.name}{where}{pins}>"
 
-    def _call(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Any:
+    def _traced(self) -> Kernel:
+        from tiledsl.runtime.pytorch.dynamo import TracedKernel
+
+        return TracedKernel(self._name)  # type: ignore[return-value]
+
+    def _through_torch(self, arguments: Mapping[str, object]) -> Callable[[], object] | None:
+        if not any(is_a(argument, "torch", "Tensor") for argument in arguments.values()):
+            return None
+        from tiledsl.runtime.pytorch.dispatch import divert
+
+        return divert(self, self._family.rule, arguments)
+
+    def _call(
+        self, arguments: dict[str, object], args: tuple[object, ...], kwargs: Mapping[str, object]
+    ) -> Any:
         signature, options = self.definition.signature, self._options
-        arguments = by_name(signature, args, kwargs)
         call = bind(signature, arguments)
         if options.reference:
             return call.returned(interpret(self.definition, call, self._pins))

@@ -70,7 +70,6 @@ def test_an_inference_tensor_may_be_written():
         (lambda: torch._neg_view(torch.ones(4)), "is negated lazily"),
         (lambda: torch._efficientzerotensor(4), r"has the shape \(4,\), but no memory"),
         (lambda: torch.ones(4, dtype=torch.complex64), "must be f32, but is torch.complex64"),
-        (lambda: torch._subclasses.FakeTensorMode().from_tensor(torch.ones(4)), "must be a tensor"),
     ],
 )
 def test_a_tensor_that_is_not_plain_memory_is_refused(make, message):

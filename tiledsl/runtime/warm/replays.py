@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import struct
+import sys
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -108,6 +109,9 @@ def _repeatable(prepared: Prepared) -> bool:
     steps = [step for step, _ in prepared.script.steps]
     reports = prepared.checked or prepared.specialization.sites.arrays
     if reports or len(steps) > MOST_STEPS or not isinstance(prepared.processor, Host | Gpu):
+        return False
+    # A native key tells whether any tensor can be dual, but not which ones are.
+    if getattr(sys.modules.get("torch.autograd.forward_ad"), "_current_level", -1) >= 0:
         return False
     # A replay waits for no stream, so an array may name only the one that the call always has.
     library = prepared.call.library

@@ -72,6 +72,7 @@ class Native:
         known.int, known.float, known.true = int, float, True
         known.float64, known.ndarray = np.float64, np.ndarray
         known.requires_grad, known.is_neg = "requires_grad", "is_neg"
+        known.dual_level, known.forward_ad = "_current_level", {}
         for place in range(len(known.recent)):
             _add_reference(_NO_KEY)
             known.recent[place] = id(_NO_KEY)
@@ -90,6 +91,7 @@ class Native:
             if exchange.major == 1 and exchange.export:
                 known.export = exchange.export
                 known.tensor, known.parameter = torch.Tensor, torch.nn.Parameter
+                known.forward_ad = vars(torch.autograd.forward_ad)
 
     def _builtin(self, name: str, owner: object) -> Any:
         self._methods.append(_Method(name.encode(), self._library[name], _METH_FASTCALL))

@@ -42,6 +42,8 @@ class Known(ctypes.Structure):
         ("ndarray", ctypes.py_object),
         ("requires_grad", ctypes.py_object),
         ("is_neg", ctypes.py_object),
+        ("dual_level", ctypes.py_object),
+        ("forward_ad", ctypes.py_object),
         ("export", ctypes.c_void_p),
         ("tensor", ctypes.py_object),
         ("parameter", ctypes.py_object),
@@ -94,7 +96,8 @@ class Describe(Builtin):
         (first,) = self.choose(
             self.is_null(text), lambda: [constant(I8, 0)], lambda: [self.load(I8, text)]
         )
-        self._push(first)
+        names = (self.field(self._known, Known, name) for name in ("forward_ad", "dual_level"))
+        self._push(first, self.external("PyDict_GetItem", PTR, *names))
 
     def _collect(self, args: Value, kwargs: Value, positional: Value, count: Value) -> None:
         with self.loop(0, positional) as each:

@@ -1,0 +1,92 @@
+"""What Dynamo traces in a kernel's place. It puts the whole call into the graph as one node.
+
+AOTAutograd then makes that call on fake tensors, which takes it to an operator. It does not keep
+such a graph on disk, as it would one with the bare operator, so an edited rule is never stale.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+
+from tiledsl.ir.dtypes import DTYPES, DType
+from tiledsl.runtime.pytorch.names import KERNELS
+
+_PLAIN = torch.Tensor, bool, int, float, str, torch.SymInt, torch.SymFloat, torch.SymBool
+_KEPT = "tiledsl constant"
+
+_kept: dict[str, object] = {}
+"""What graphs refer to by name."""
+
+
+class TracedKernel:
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    def __call__(self, /, *args: object, **kwargs: object) -> Any:
+        if any(isinstance(each, np.ndarray) and each.ndim for each in (*args, *kwargs.values())):
+            return _call_outside_graph(self.name, args, kwargs)
+        keywords = {name: _packed(argument) for name, argument in kwargs.items()}
+        return _call_in_graph(self.name, [_packed(argument) for argument in args], keywords)
+
+    def on(self, target: object, simulate: bool = False) -> TracedKernel:
+        return TracedKernel(_derived(self.name, "on", (target, simulate), {}))
+
+    def schedule(self, /, **pins: int) -> TracedKernel:
+        return TracedKernel(_derived(self.name, "schedule", (), pins))
+
+
+def _packed(argument: Any) -> object:
+    """In a form that a graph can hold."""
+    if argument is None or isinstance(argument, _PLAIN):
+        return argument
+    if type(argument) in (tuple, list):
+        return type(argument)([_packed(part) for part in argument])
+    # Dynamo guards on the identity of what `id` is asked about.
+    name = (
+        _keep_dtype(argument.name) if isinstance(argument, DType) else _keep(argument, id(argument))
+    )
+    return {_KEPT: name}
+
+
+def _unpacked(argument: Any) -> object:
+    match argument:
+        case dict():
+            return _kept[argument[_KEPT]]
+        case tuple():
+            return tuple(map(_unpacked, argument))
+        case list():
+            return list(map(_unpacked, argument))
+    return argument
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _keep(value: object, identity: int) -> str:
+    _kept[name := f"{identity:x}"] = value
+    return name
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _keep_dtype(name: str) -> str:
+    _kept[name] = DTYPES[name]
+    return name
+
+
+@torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
+def _derived(name: str, method: str, args: tuple[object, ...], kwargs: dict[str, int]) -> str:
+    kernel = getattr(KERNELS[name], method)(*args, **kwargs)
+    _kept[kernel._name] = kernel
+    return str(kernel._name)
+
+
+@torch.compiler.allow_in_graph  # type: ignore[untyped-decorator]
+def _call_in_graph(name: str, args: list[object], kwargs: dict[str, object]) -> object:
+    keywords = {keyword: _unpacked(argument) for keyword, argument in kwargs.items()}
+    return KERNELS[name](*map(_unpacked, args), **keywords)
+
+
+@torch.compiler.disable(reason="a kernel joins a graph only if its arrays are tensors")  # type: ignore[untyped-decorator]
+def _call_outside_graph(name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
+    return KERNELS[name](*args, **kwargs)

@@ -1,0 +1,30 @@
+"""Differentiable layers over `tiledsl.kernels`, and a kernel's call as a torch operator."""
+
+from importlib.util import find_spec as _find_spec
+
+if _find_spec("torch") is None:
+    raise ModuleNotFoundError(
+        "tiledsl.torch needs torch: pip install 'tiledsl[torch]'", name="torch"
+    )
+
+from tiledsl.torch._layers import (
+    attention,
+    cross_entropy,
+    layer_norm,
+    linear,
+    rms_norm,
+    softmax,
+    swiglu,
+)
+from tiledsl.torch._operators import as_operator
+
+__all__ = [
+    "as_operator",
+    "attention",
+    "cross_entropy",
+    "layer_norm",
+    "linear",
+    "rms_norm",
+    "softmax",
+    "swiglu",
+]

@@ -11,13 +11,14 @@ from dataclasses import dataclass
 from tiledsl.check.inverse import invert
 from tiledsl.check.judge import Judge, Witness
 from tiledsl.check.model.intervals import Interval
-from tiledsl.check.model.logic import FALSE, TRUE, both, coincide, conjuncts, either, inside
+from tiledsl.check.model.logic import FALSE, both, coincide, conjuncts, either, inside
 from tiledsl.check.model.places import Site
 from tiledsl.check.model.vocabulary import NO_PROMISES
 from tiledsl.check.solver import Answer, Values
+from tiledsl.check.writers import Writer, before, beside, writer_of
 from tiledsl.errors import Diagnostic
 from tiledsl.ir import ops
-from tiledsl.ir.conditions import Compare, Condition, Relation, equal, less
+from tiledsl.ir.conditions import Compare, Condition, Relation
 from tiledsl.ir.expr import Expr, Sym, as_expr
 from tiledsl.ir.traversal import users
 from tiledsl.ir.types import Array
@@ -25,15 +26,6 @@ from tiledsl.ir.types import Array
 _ZEROS = "it starts as zeros where the call allocates it"
 _MOST_ROUNDS = 8
 """How many candidate witnesses are tried, when the guessed turns are not all that write."""
-
-
-@dataclass(frozen=True)
-class _Writer:
-    """A write whose loop counters and coordinates, the keys of `counts`, are free to choose."""
-
-    counts: dict[Sym, Expr | None]
-    index: tuple[Expr, ...]
-    facts: tuple[Condition, ...]
 
 
 @dataclass(frozen=True)
@@ -54,11 +46,11 @@ def coverage(judge: Judge, array: Array, raced: bool) -> Iterator[Diagnostic]:
     facts = model.root.facts + conjuncts(inside(element, extents))
     if any(judge.vocabulary.wraps(site.place.facts + site.index) for site in sites):
         facts += model.counts
-    writers = [_writer(judge, site, 0) for site in sites if site.writes]
+    writes = [site for site in sites if site.writes]
+    writers = [writer_of(judge.vocabulary, site) for site in writes]
     verdict = _settle(judge, _Need(element, facts, element), writers, ())
     if verdict is not True:
         yield _unwritten(judge, array, element, verdict or None)
-    writes = [site for site in sites if site.writes]
     for site in sites:
         finding = _read_back(judge, site, writes) if _needs_old_value(judge, site) else None
         # A read that only another program's write could serve has been reported as a race.
@@ -77,9 +69,9 @@ def _read_back(judge: Judge, read: Site, stores: list[Site]) -> Diagnostic | Non
     earlier = (store for store in reversed(stores) if store.number < read.number)
     if any(s.index == read.index and set(s.place.facts) <= set(facts) for s in earlier):
         return None
-    writers = [writer for store in reversed(stores) for writer in _before(judge, store, read)]
+    writers = [each for store in reversed(stores) for each in before(judge.vocabulary, store, read)]
     rivals = [
-        _beside(judge, s, read)
+        beside(judge.vocabulary, s, read)
         for s in stores
         if read.place.launch is s.place.launch and not _needs_old_value(judge, s)
     ]
@@ -87,43 +79,8 @@ def _read_back(judge: Judge, read: Site, stores: list[Site]) -> Diagnostic | Non
     return None if verdict is True else _read_early(read, verdict or None)
 
 
-def _writer(judge: Judge, site: Site, depth: int, order: Condition = TRUE) -> _Writer:
-    """The write on any turn of the loops from `depth` on for which `order` holds."""
-    vocabulary = judge.vocabulary
-    twins = {variable: vocabulary.twin(variable) for variable in site.variables(depth)}
-    counts = {level.counter: level.count for level in site.place.levels[depth:]} | site.coordinates
-    return _Writer(
-        {
-            twins[v]: count and vocabulary.substitute([count], twins)[0]
-            for v, count in counts.items()
-        },
-        vocabulary.substitute(site.index, twins),
-        conjuncts(*vocabulary.substitute(site.place.facts, twins), order),
-    )
-
-
-def _before(judge: Judge, store: Site, read: Site) -> Iterator[_Writer]:
-    """The turns of `store` that are over when `read` happens."""
-    common = [level for level in store.place.levels if level in read.place.levels]
-    if store.number < read.number:
-        yield _writer(judge, store, len(common))
-    for depth, level in enumerate(common):
-        if not level.parallel:
-            then, now = judge.vocabulary.twin(level.counter), level.counter
-            yield _writer(
-                judge, store, depth, less(now, then) if level.reverse else less(then, now)
-            )
-
-
-def _beside(judge: Judge, store: Site, read: Site) -> _Writer:
-    """`store` in the other programs of the grid that `read` is in."""
-    counters = (level.counter for level in store.place.levels if level.parallel)
-    other = either(*(equal(c, judge.vocabulary.twin(c)).negated() for c in counters))
-    return _writer(judge, store, read.place.depth_of(read.place.launch), other)
-
-
 def _settle(
-    judge: Judge, need: _Need, writers: Sequence[_Writer], rivals: Sequence[_Writer]
+    judge: Judge, need: _Need, writers: Sequence[Writer], rivals: Sequence[Writer]
 ) -> bool | Witness:
     """True if `writers` are proved to meet the need, else a witness that not even `rivals` do."""
     misses: list[Condition] = []
@@ -138,14 +95,14 @@ def _settle(
     return _refute(judge, need, writers, rivals, misses)
 
 
-def _guess(judge: Judge, need: _Need, writer: _Writer, last: bool) -> dict[Sym, Expr]:
+def _guess(judge: Judge, need: _Need, writer: Writer, last: bool) -> dict[Sym, Expr]:
     aims = [term - wanted for term, wanted in zip(writer.index, need.element, strict=True)]
     equalities = (f for f in writer.facts if isinstance(f, Compare) and f.relation is Relation.EQ)
     stages = [aims] if last else [aims, [fact.left - fact.right for fact in equalities]]
     return invert(judge.model, writer.counts, stages, last)
 
 
-def _miss(judge: Judge, need: _Need, writer: _Writer, turn: Mapping[Sym, Expr]) -> Condition:
+def _miss(judge: Judge, need: _Need, writer: Writer, turn: Mapping[Sym, Expr]) -> Condition:
     """When the writer, on this turn, does not write the element."""
     hit = [*writer.facts, coincide(writer.index, need.element)]
     parts = conjuncts(*judge.vocabulary.substitute(hit, turn))
@@ -158,8 +115,8 @@ def _miss(judge: Judge, need: _Need, writer: _Writer, turn: Mapping[Sym, Expr]) 
 def _refute(
     judge: Judge,
     need: _Need,
-    writers: Sequence[_Writer],
-    rivals: Sequence[_Writer],
+    writers: Sequence[Writer],
+    rivals: Sequence[Writer],
     misses: list[Condition],
 ) -> bool | Witness:
     # Where the contents steer a write, sizes for which it cannot run at all are the caller's

@@ -56,7 +56,7 @@ def _hull(
 
 def _excess(difference: Expr, model: Model) -> Expr | None:
     """An expression that is at least 0 and at least `difference`, for any call."""
-    if not difference.symbols <= {item.variable for item in model.inputs}:
+    if not difference.symbols <= model.vocabulary.limits.keys():
         return None
     terms = [Sum((term,)) for term in difference.terms]
     ranges = [model.vocabulary.interval(term) for term in terms]

@@ -41,7 +41,7 @@ def invert(
 class _Inversion:
     def __init__(self, model: Model, counts: Mapping[Sym, Expr | None]) -> None:
         self._vocabulary = model.vocabulary
-        self._blocks = {item.variable for item in model.inputs if item.is_block}
+        self._blocks = model.blocks
         self._counts = dict(counts)
         self._quotients: dict[tuple[Expr, Expr], tuple[Sym, Sym]] = {}
         self.divisions: list[Expr] = []

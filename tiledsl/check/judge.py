@@ -48,7 +48,7 @@ class Witness:
         texts = []
         for level in levels:
             start = self[level.value]
-            stop = "" if level.length is None else f":{start + self[level.length]}"
+            stop = f":{start + self[level.span.length]}" if level.span else ""
             texts += [f"{level.name}={start}{stop}"] if level.name else []
         return ", ".join(texts)
 
@@ -109,7 +109,7 @@ class Judge:
         self, facts: Sequence[Condition], aims: Mapping[Sym, int], roughly: bool = False
     ) -> Values | None:
         """The solution nearest to `aims`, taken in order. No solver's whim decides it."""
-        facts = self.vocabulary.complete(facts, NO_PROMISES)
+        facts = self.vocabulary.complete([*facts, *self.vocabulary.limits.values()], NO_PROMISES)
         first = self._solver.decide(facts)
         if not isinstance(first, Values):
             return None

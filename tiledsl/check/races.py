@@ -95,14 +95,14 @@ class _Search:
         substitute = self.judge.vocabulary.substitute
         counter = twins.get(level.counter, level.counter)
         (value,) = substitute([level.value], twins)
-        length = level.length and substitute([level.length], twins)[0]
-        return replace(level, counter=counter, value=value, length=length)
+        span = level.span and replace(level.span, length=substitute([level.span.length], twins)[0])
+        return replace(level, counter=counter, value=value, span=span)
 
     def _apart(self, first: Level, second: Level) -> Condition:
         """Spans are told apart without multiplying by their size, which keeps this linear."""
 
         def before(a: Level, b: Level) -> Condition:
-            clear = at_most(a.value + a.size, b.value) if a.size else TRUE
+            clear = at_most(a.value + a.span.size, b.value) if a.span else TRUE
             return both(less(a.counter, b.counter), clear)
 
         return either(before(first, second), before(second, first))

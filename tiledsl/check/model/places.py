@@ -13,6 +13,17 @@ from tiledsl.ir.expr import Expr, Sym
 from tiledsl.ir.types import Array
 
 
+@dataclass(frozen=True)
+class Span:
+    """One of the blocks of `size` that cover `low` to `high`."""
+
+    low: Expr
+    high: Expr
+    size: Expr
+    length: Expr
+    reverse: bool
+
+
 @dataclass(frozen=True, eq=False)
 class Level:
     """A sequential loop, or one axis of a grid."""
@@ -22,15 +33,17 @@ class Level:
     counter: Sym
     """Counts from 0, in the order of rising position for spans."""
     count: Expr | None
-    value: Expr
+    value: Sym
     """The loop variable, or its span's start."""
-    length: Expr | None = None
-    size: Expr | None = None
-    reverse: bool = False
+    span: Span | None = None
 
     @property
     def parallel(self) -> bool:
         return isinstance(self.owner, ops.Grid)
+
+    @property
+    def reverse(self) -> bool:
+        return self.span is not None and self.span.reverse
 
     @property
     def turn(self) -> Expr:

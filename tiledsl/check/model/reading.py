@@ -7,13 +7,14 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from tiledsl.check.model.elements import WORD, Elements, range_of
 from tiledsl.check.model.indices import Holds, chained, unwrapped
 from tiledsl.check.model.induction import Induction
 from tiledsl.check.model.intervals import Interval
 from tiledsl.check.model.logic import both, coincide, either, inside, within
-from tiledsl.check.model.places import Level, Place, Site
+from tiledsl.check.model.places import Level, Place, Site, Span
 from tiledsl.check.model.vocabulary import NO_PROMISES, Named, Unknown, Vocabulary
 from tiledsl.check.proofs import MemoryOp
 from tiledsl.check.solver import Answer, Solver
@@ -50,6 +51,10 @@ class Model:
     """That the elements of each written argument, which cannot overlap, number under 2**63."""
     sites: list[Site] = field(default_factory=list)
     demands: list[tuple[ops.Require, Place, Condition]] = field(default_factory=list)
+
+    @cached_property
+    def blocks(self) -> frozenset[Sym]:
+        return frozenset(item.variable for item in self.inputs if item.is_block)
 
     def outline(self) -> Hashable:
         """Equal for variants of one kernel that differ only in the values that they store."""
@@ -110,10 +115,9 @@ class _Reader:
         model.counts = tuple(less(size, 1 << 63) for size in sizes)
 
     def _input(self, name: str, range: Interval, multiple: int | None = None) -> Expr:
-        variable = self.vocabulary.variable(range)
+        variable = self.vocabulary.input(range)
         term = variable * (multiple or 1)
         self.model.inputs.append(Input(name, term, variable, is_block=multiple is not None))
-        self.model.root = self.model.root.given(within(variable, range.low, range.high + 1))
         return term
 
     def region(self, region: ops.Region, place: Place) -> None:
@@ -221,10 +225,8 @@ class _Reader:
         length = self.vocabulary.define(
             Named(minimum(size, high - start)), Interval(1, self.vocabulary.interval(size).high)
         )
-        count = cdiv(high - low, size)
-        level = Level(
-            owner, user_name(over.start), number, count, start, length, size, over.reverse
-        )
+        span = Span(low, high, size, length, over.reverse)
+        level = Level(owner, user_name(over.start), number, cdiv(high - low, size), start, span)
         inner = place.nested(level).given(at_most(0, number), within(start, low, high))
         ordinal = self.vocabulary.wrap(number, WORD)
         inner.symbols.update({over.number: ordinal, over.start: start, over.length: length})

@@ -66,6 +66,7 @@ NO_PROMISES: Promises = {}
 class Vocabulary:
     def __init__(self) -> None:
         self.meanings: dict[Sym, Meaning] = {}
+        self.limits: dict[Sym, Condition] = {}
         self._symbols: dict[Meaning, Sym] = {}
         self._intervals: dict[Atom, Interval] = {}
         self._definitions: dict[Sym, tuple[Condition, tuple[Sym, ...]]] = {}
@@ -77,6 +78,12 @@ class Vocabulary:
         """`range` holds wherever the variable is in scope, and is not itself a fact."""
         symbol = Sym(f"v{len(self._intervals)}")
         self._intervals[symbol] = Interval(range.low, max(range))
+        return symbol
+
+    def input(self, range: Interval) -> Sym:
+        """A variable that a call or a schedule chooses, and that is always in `range`."""
+        symbol = self.variable(range)
+        self.limits[symbol] = within(symbol, range.low, range.high + 1)
         return symbol
 
     def twin(self, variable: Sym) -> Sym:
@@ -164,7 +171,8 @@ class Vocabulary:
                 return meaning
             return replace(meaning, source=numbers.setdefault(meaning.source, len(numbers)))
 
-        return tuple((symbol, anonymous(meaning)) for symbol, meaning in self.meanings.items())
+        meanings = ((symbol, anonymous(meaning)) for symbol, meaning in self.meanings.items())
+        return *self.limits.values(), *meanings
 
     def without_wrapping(self, terms: Sequence[Term]) -> tuple[Term, ...]:
         """What `terms` would be if integers had no bounds."""
@@ -185,6 +193,7 @@ class Vocabulary:
         defined: dict[Sym, None] = {}
         layer: Iterable[Sym] = [symbol for fact in facts for symbol in self._symbols_in(fact)]
         for _ in range(_DEEPEST_DEFINITION):
+            facts += (self.limits[s] for s in dict.fromkeys(layer) if s in self.limits)
             fresh = dict.fromkeys(s for s in layer if s in self.meanings and s not in defined)
             defined |= fresh
             layer = [used for symbol in fresh for used in self._definition(symbol)[1]]

@@ -28,7 +28,7 @@ def test_a_page_is_written_to_a_file(tmp_path):
     ("arguments", "status", "words"),
     [
         (["add", "--html", "/no/such/folder/page.html"], 2, "cannot write"),
-        (["add", "-t", "gfx942"], 2, "gfx942"),
+        (["add", "-t", "sm_9000"], 2, "sm_9000"),
         (["add", "-t", "sm_90", "--schedule", "z=1"], 1, "`z` is not a choice"),
     ],
 )

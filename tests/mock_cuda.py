@@ -83,7 +83,7 @@ class MockCuda:
         return self._ok, self.contexts.pop()
 
     def cuCtxGetCurrent(self):
-        return self.CUresult.CUDA_SUCCESS, int(not self.cuCtxGetDevice()[0])
+        return self._ok, len(self.contexts)
 
     def cuCtxGetDevice(self):
         if not self.contexts:

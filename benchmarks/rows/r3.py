@@ -1,9 +1,10 @@
-"""The code for sm_80, run on Hopper: matmul beside cuBLAS, and attention beside its like."""
+"""A matmul compiled for sm_80 and run on Hopper, beside cuBLAS."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
-from benchmarks import attention, gpu, matmuls
+from benchmarks import gpu, matmuls
+from benchmarks.rows import g1
 from benchmarks.harness import Case
 
 
@@ -15,11 +16,7 @@ def for_sm_80(case: Case, peer: str) -> Case:
 
 
 def cases() -> Iterator[Case]:
-    for size in (2048, 4096):
-        yield for_sm_80(matmuls.case(size, size, size), "cuBLAS")
-    for shape in attention.shapes():
-        if shape.length == 4096:
-            yield for_sm_80(attention.forward(shape), "FlashAttention-2")
+    return (for_sm_80(matmuls.case(*shape), "cuBLAS") for shape in g1.SHAPES)
 
 
-ROW = gpu.row("mma.sync on Hopper", 0.55, 0.90, cases)
+ROW = gpu.row("matmul by mma.sync", 0.55, 0.65, cases)

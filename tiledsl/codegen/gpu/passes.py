@@ -70,14 +70,7 @@ def prepare(
     verify_region(region, free_values(grid), free_symbols(grid))
 
     written, ordered = written_memory(region), ordered_memory(region)
-    roles = split_roles(
-        back_and_forth(region, ordered),
-        bounds,
-        facts,
-        chip.copies,
-        schedule.stages,
-        schedule.outer_stages,
-    )
+    roles = split_roles(back_and_forth(region, ordered), bounds, facts, chip.copies, schedule)
     consumer = overlap_products(roles.consumer, schedule.rotates)
     if chip.prefetches:
         consumer = prefetch(transposing(consumer, facts, schedule.warps * chip.warp_size), written)

@@ -22,6 +22,8 @@ from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu.accesses import beyond_edges, contiguous_axis, vector_width
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.masks import everywhere
+from tiledsl.codegen.gpu.schedule.choices import GridSchedule
+from tiledsl.codegen.gpu.schedule.work import lasting_factors
 from tiledsl.codegen.gpu.staged import (
     Acquire,
     Await,
@@ -80,10 +82,10 @@ class Roles:
 
 
 def split_roles(
-    region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies, stages: int, outer_stages: int
+    region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies, schedule: GridSchedule
 ) -> Roles:
-    """Rings in a loop get `stages` slots, and those filled once for each program `outer_stages`."""
-    pipeliner = _Pipeliner(region, bounds, facts, copies)
+    kept = set(lasting_factors(region) if schedule.keeps_factors else ())
+    pipeliner = _Pipeliner(region, bounds, facts, copies, kept)
     if not pipeliner.dots:
         return Roles(None, region)
     staged = prune(pipeliner.staged(region))
@@ -91,14 +93,20 @@ def split_roles(
         isinstance(op, ops.Loop) and any(isinstance(i, Acquire) for i in walk(op.body))
         for op in walk(staged)
     )
-    both = pipeliner.ringed(staged, outer_stages if loops else stages, stages)
+    both = pipeliner.ringed(
+        staged, schedule.outer_stages if loops else schedule.stages, schedule.stages
+    )
     producer = prune(both, lambda op: isinstance(op, Fill))
     consumer = prune(both, lambda op: has_effect(op) and not isinstance(op, Fill))
     return Roles(producer if producer.ops else None, consumer)
 
 
 class _Pipeliner:
-    def __init__(self, region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies) -> None:
+    def __init__(
+        self, region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies, kept: set[Value]
+    ) -> None:
+        """`kept` are loaded left factors that go to registers all the same."""
+        self._kept = kept
         self.dots = [op for op in walk(region) if isinstance(op, UnitDot)]
         self._facts, self._copies = facts, copies
         self._made = definitions(region)
@@ -129,7 +137,7 @@ class _Pipeliner:
                 contiguous_axis(load.access, self._facts) if isinstance(load, ops.Load) else None
             )
             contiguous = 1 if along is None else along
-        if is_left and not transposed and not isinstance(load, ops.Load):
+        if is_left and not transposed and (value in self._kept or not isinstance(load, ops.Load)):
             contiguous = None
         if (value, contiguous) not in self._homes:
             self._homes[value, contiguous] = self._home(value, contiguous)

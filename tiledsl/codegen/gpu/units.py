@@ -10,6 +10,7 @@ from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.builder import Builder
+from tiledsl.ir.dtypes import f16
 from tiledsl.ir.expr import ONE
 from tiledsl.ir.traversal import rewrite
 
@@ -26,6 +27,11 @@ def assign_units(
             return None
         unit = matrix_unit(op if is_bound(op, target) else replace(op, sparse=False), target)
         is_matrix = op.result.rank == 2 and ONE not in (*op.a.shape, *op.b.shape)
+        if unit and _loses_bits(op, unit) and not is_bound(op, target):
+            # Every 8-bit float that a unit takes is also an `f16`, whose unit sums in true `f32`.
+            b = Builder(op.at)
+            wide = replace(op, a=b.cast(op.a, f16), b=b.cast(op.b, f16))
+            return [*b.ops, *(rule(wide) or [wide])]
         if unit and is_matrix and (used := driven(unit)):
             return _on_unit(op, used)
         if unit and is_bound(op, target):
@@ -35,12 +41,16 @@ def assign_units(
     return replace(kernel, body=rewrite(kernel.body, rule))
 
 
+def _loses_bits(op: ops.Dot, unit: MatrixUnit) -> bool:
+    return unit.precision is ops.Precision.FAST and op.precision is not ops.Precision.FAST
+
+
 def _on_unit(op: ops.Dot, unit: MatrixUnit) -> list[ops.Op]:
     b = Builder(op.at)
-    if unit.precision is not ops.Precision.FAST or op.precision is ops.Precision.FAST:
+    if not _loses_bits(op, unit):
         b.add(UnitDot(op.result, op.a, op.b, op.acc, unit=unit))
         return b.ops
-    # The unit drops low bits of a long sum, so each block's is added up outside it.
+    # The unit is required, but drops low bits of a sum, so the blocks are added up outside it.
     zeros = b.constant(0, op.acc.dtype, op.acc.shape)
     b.add(UnitDot(part := replace(op.result), op.a, op.b, zeros, unit=unit))
     return b.defining(op.result, b.map(primitives.ADD, op.acc, part))

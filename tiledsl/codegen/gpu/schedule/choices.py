@@ -40,6 +40,8 @@ class GridSchedule:
     order: Order = field(default_factory=Order)
     rotates: bool = False
     """A product that feeds only an accumulator is put off by one iteration."""
+    keeps_factors: bool = False
+    """A left factor that a whole loop uses is read into registers once."""
     prediction: Prediction = field(default_factory=Prediction, repr=False, compare=False)
 
     def leaner(self) -> GridSchedule | None:
@@ -93,7 +95,7 @@ def register_budget(
     for kept in () if not target.has(WGMMA) else (40, 24) if in_bulk else (72, 56):
         share = (even * (groups + 1) - kept) // groups // _REGISTER_STEP * _REGISTER_STEP
         if kept < even < share <= target.registers_per_thread:
-            options.append(Registers(share, kept))
+            options.append(Registers(share, even * (groups + 1) - share * groups))
     # The estimate is rough, so a little more than it is worth having.
     return next((option for option in options if option.consumer >= wanted + 32), options[-1])
 

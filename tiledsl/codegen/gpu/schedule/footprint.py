@@ -17,6 +17,7 @@ from tiledsl.codegen.gpu.schedule.work import Setting, Sizing
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Expr
+from tiledsl.ir.traversal import results
 from tiledsl.ir.types import Value
 
 _MAX_STAGES, _MAX_ROTATED_STAGES = 10, 3
@@ -24,6 +25,7 @@ _OTHER_REGISTERS = 26
 _STORE_BUFFER_BYTES = 2048
 _BARRIER_BYTES = 256
 _GROUP = 8
+_EPILOGUE_REGISTERS = 24
 _PRODUCER_STEP_BYTES = 2048
 _FRAGMENT_REGISTERS = 40
 _FULL_ENOUGH = 0.9
@@ -89,10 +91,31 @@ class Footprint:
             for v in lines
             if v.dtype.is_float and len(along := {*v.shape} - {ONE}) == 1 and along <= columns
         )
+        outside = (step.op for step in work.steps if not step.loops)
+        if (
+            any(
+                isinstance(op, ops.Load) and op.result.shape and op not in work.factor_loads
+                for op in outside
+            )
+            and not packed
+        ):
+            self._column_registers += _EPILOGUE_REGISTERS
         self._packed_words = sum(map(sizing.bytes, packed)) // 4
         staged = sum(sizing.bytes(dot.b) for dot in self.units if not work.is_loaded(dot.b))
         plain = [self._widened_factors(dot) for dot in work.dots if dot not in self.units]
         self._scratch = staged + (0 if ringed else loaded) + max([sizing.viewed_bytes(), *plain])
+        if self.units and not setting.target.has(ASYNC_COPY):
+            self._scratch += sum(map(self._moved_left_factor, self.units))
+            # The next iteration's factors wait in registers.
+            ahead = (s.op for s in work.steps if s.loops and s.op in work.factor_loads)
+            self._words += sum(sizing.bytes(*results(load)) for load in ahead) // 4
+
+    def _moved_left_factor(self, dot: UnitDot) -> int:
+        """A computed one passes through shared memory, unless it is already in place."""
+        work, left, acc = self.setting.work, dot.unit.a_fragment, dot.unit.acc_fragment
+        assert left and acc
+        stays = left.threads == acc.threads and not isinstance(work.made.get(dot.a), ops.View)
+        return 0 if stays or work.is_loaded(dot.a) else self.sizing.bytes(dot.a) * 3 // 2
 
     def _widened_factors(self, dot: ops.Dot) -> int:
         """Both pass through shared memory, with a gap after each row."""
@@ -117,17 +140,27 @@ class Footprint:
     def fit(self, warps: int, resident: int) -> Fit:
         setting, target = self.setting, self.setting.target
         threads, budget = warps * target.warp_size, shared_budget(target, resident)
-        registers = self._registers(self._words, threads)
+        # Groups that a product does not divide among hold copies.
+        holders = threads // max((self.split(dot, warps)[2] for dot in self.units), default=1)
+        # A factor is packed while part of what it comes from is still needed.
+        registers = self._registers(self._words + self._packed_words // 2, holders)
         schedule = GridSchedule(
             warps, resident, registers=registers, order=setting.work.order(_GROUP)
         )
         needed = self._scratch + self._outer_bytes + _BARRIER_BYTES
         spilled = max(registers - thread_registers(target, warps * resident), 0)
         if self.slot_bytes:
-            rotating = self._registers(self._words + self._packed_words, threads)
+            rotating = self._registers(self._words + self._packed_words, holders)
             allowed = register_budget(target, warps, resident, self.in_bulk, rotating)
             if self.is_chained and self.is_asynchronous and rotating <= allowed.consumer:
                 schedule = replace(schedule, rotates=True, registers=rotating)
+            keeping = (
+                schedule.registers
+                + sum(map(self.sizing.bytes, setting.work.lasting)) // 4 // holders
+            )
+            most = register_budget(target, warps, resident, self.in_bulk, keeping).consumer
+            if schedule.registers < keeping <= most and setting.pins.get("keep", 1) == 1:
+                schedule = replace(schedule, keeps_factors=True, registers=keeping)
             spilled = max(registers - allowed.consumer, 0) + max(
                 self._producer_registers - allowed.producer, 0
             )

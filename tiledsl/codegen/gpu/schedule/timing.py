@@ -29,7 +29,7 @@ _ALONE, _IN_STEP, _TWO_BLOCKS = 1.3, 1.15, 1.15
 # In clocks of one core.
 LOAD_LATENCY = 750
 _PRODUCT, _CHAINED_ITERATION = 20, 1150
-_PROGRAM, _CHAINED_PROGRAM, _NEW_BLOCK, _CLIPPED = 600, 2500, 1000, 4000
+_PROGRAM, _CHAINED_PROGRAM, _NEW_BLOCK, _CLIPPED = 600, 2500, 1000, 1000
 
 
 def _overlapped(a: float, b: float, sharpness: int = 4) -> float:
@@ -107,12 +107,15 @@ def streaming_time(setting: Setting, sizing: Sizing) -> Prediction:
     return _prediction(setting, sizing, programs, clocks, {"arithmetic": clocks})
 
 
-def _matrix_clocks(footprint: Footprint, warps: int) -> float:
+def _matrix_clocks(footprint: Footprint, schedule: GridSchedule) -> float:
     sizing, work, clocks = footprint.sizing, footprint.setting.work, 0.0
     for step in work.steps:
         if isinstance(dot := step.op, UnitDot):
             operations = 2 * sizing.elements(dot.a.shape) * sizing.extent(dot.b.shape[1])
-            down, across, idle = footprint.split(dot, warps)
+            down, across, idle = footprint.split(dot, schedule.warps)
+            is_read = work.is_loaded(dot.a) and not (
+                schedule.keeps_factors and dot.a in work.lasting
+            )
             # Each instruction, or else each warp, reads its own copy of a factor in shared memory.
             readers = (
                 sizing.extent(dot.a.shape[0]) // dot.unit.m if footprint.is_asynchronous else down
@@ -180,7 +183,7 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
     groups = max(schedule.warps // GROUP_WARPS * together, 1)
     iterations = max(sizing.count(step.loops) for step in setting.work.steps)
 
-    matrix = _matrix_clocks(footprint, schedule.warps)
+    matrix = _matrix_clocks(footprint, schedule)
     vector = _vector_clocks(setting, sizing, looped=True) * _ISSUE_STALLS
     loading = _loading_clocks(footprint, schedule, together)
     busy = _overlapped(matrix, vector) * (_ALONE if groups == 1 else 1)

@@ -26,7 +26,7 @@ llvm.Target.from_triple(sys.argv[1]).create_target_machine(cpu="help")
 
 
 def check_machine(table: Table, target: Target) -> None:
-    if target.backend is None:
+    if target.backend not in _ARCHITECTURES:
         return
     architecture = target.llvm.architecture
     if architecture not in _ARCHITECTURES[target.backend]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
+from tiledsl.capability.families import FamilyChoice
 from tiledsl.capability.forms import (
     Choice,
     Form,
@@ -125,7 +126,7 @@ TABLE = Record(
         "description": (_PROSE, "Which product the figures describe."),
         "extends": (Text(), "The name of a table, or its path from this file's folder."),
         "backend": (
-            Choice(Sort.of("backend", ("nvidia", "amd", "cpu", "none"), null="none")),
+            FamilyChoice(Sort.of("backend", ("nvidia", "amd", "cpu", "none"), null="none")),
             "The code generator.",
         ),
         "llvm": (_LLVM, "How LLVM names the chip."),

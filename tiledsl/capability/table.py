@@ -99,7 +99,7 @@ class Table:
 
     def _check_figures(self, target: Target) -> None:
         """Refuses a target whose figures its backend could not work with."""
-        if target.backend is None:
+        if target.backend not in _NEEDED:
             return
         figures = {"llvm.triple": target.llvm.triple, "llvm.cpu": target.llvm.cpu}
         figures |= {key: getattr(target, key) for key in _NEEDED[target.backend]}

@@ -8,7 +8,6 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from enum import StrEnum
 from pathlib import Path
-from typing import Literal
 
 from tiledsl import cache
 from tiledsl.capability.named import Capability
@@ -108,7 +107,8 @@ class Target:
     """A table with all that it inherits. Sizes are in bytes, and 0 means that there is none."""
 
     name: str
-    backend: Literal["nvidia", "amd", "cpu"] | None = None
+    backend: str | None = None
+    """`nvidia`, `amd`, `cpu`, or a family that another package adds."""
     llvm: Machine = Machine("", "")
     warp_size: int = 1
     cores: int = 1

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Protocol
 
+from tiledsl.errors import DeviceError
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.types import Array, Value
@@ -65,6 +66,16 @@ class Code:
     """For each outermost grid, in source order, what its launcher needs, as JSON."""
 
 
+Launcher = Callable[[Sequence[int], int], None]
+"""Takes the words of a grid's captures, and a stream."""
+
+
+class Executor(Protocol):
+    def prepare(
+        self, grid: int, placements: Mapping[str, Placement], lengths: tuple[int, ...]
+    ) -> Launcher: ...
+
+
 class Backend(ABC):
     """Compiles for one family of chips. It needs no device."""
 
@@ -90,6 +101,10 @@ class Backend(ABC):
     def loadable(self, code: Code) -> bytes:
         """What the device loads. Unlike `compile`, this may need the vendor's tools."""
         return code.binary
+
+    def executor(self, code: Code, plan: Plan, target: Target) -> Executor:
+        """How a family that another package adds runs its code, on arrays in the host's memory."""
+        raise DeviceError(f"kernels can be compiled for {target}, but its backend cannot run them")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from tiledsl.codegen.gpu.backend import Choices, GpuBackend, Lowered
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.schedule.timing import LAUNCH_SECONDS
 from tiledsl.codegen.gpu.staged import Acquire, Fill, Issue, UnitDot, sizes
+from tiledsl.errors import TargetError
 from tiledsl.explain import wording
 from tiledsl.explain.instructions import Describer
 from tiledsl.explain.model import Forecast, GridReport, Picture, by_line
@@ -24,7 +25,9 @@ _MOST_PICTURES = 6
 
 def report(plan: Plan, target: Target) -> tuple[dict[str, int], list[GridReport]]:
     choices, backend = plan.choices, backend_for(target)
-    assert isinstance(choices, Choices) and isinstance(backend, GpuBackend)
+    if not isinstance(backend, GpuBackend):
+        raise TargetError(f"the backend of {target} does not explain its plans")
+    assert isinstance(choices, Choices)
     pairs = zip(outermost_grids(plan.kernel.body), backend.lower_grids(plan, target), strict=True)
     grids = [_grid(grid, made, choices.facts, target) for grid, made in pairs]
     chosen = choices.schedule.blocks

@@ -16,7 +16,6 @@ from tiledsl.ir.expr import Sym
 from tiledsl.runtime import stages
 from tiledsl.runtime.arguments import Call, unmet
 from tiledsl.runtime.arrays import contents, view_of
-from tiledsl.runtime.cuda import driver
 from tiledsl.runtime.host import HostPart
 from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.placements import fresh_placement
@@ -98,7 +97,7 @@ class Prepared:
             mark_written(call)
             self.script.run(inputs, call.library, stream)
             if not call.is_ordered_on(stream):
-                driver.synchronize(stream)
+                call.library.api.synchronize(stream)
             views = {each.name: view_of(each.name, arrays.pop(each.name)) for each in sites.arrays}
             sites.report({name: contents(view, stream) for name, view in views.items() if view})
         return arrays

@@ -20,7 +20,7 @@ from tiledsl.runtime.arrays.cuda_arrays import is_a
 from tiledsl.runtime.backends import backend_for
 from tiledsl.runtime.calls import Planner, Specializations, interpret, problem_of
 from tiledsl.runtime.memo import Memo
-from tiledsl.runtime.processors import Gpu, choose_processor, host_target
+from tiledsl.runtime.processors import Gpu, Host, NvidiaGpu, choose_processor, host_target
 from tiledsl.runtime.promises import is_checked
 from tiledsl.runtime.pytorch.names import is_traced, new_name
 from tiledsl.runtime.pytorch.rules import Rule, read_rule
@@ -158,9 +158,11 @@ class Kernel:
             arguments = by_name(signature, args, kwargs)
             call = bind(signature, arguments)
             processor = choose_processor(call, options.target, simulate=False)
+            if not isinstance(processor, Host | NvidiaGpu):
+                raise TargetError(f"kernels cannot be tuned on {processor.target}: pin a schedule")
             with processor.scope():
                 if isinstance(processor, Gpu) and call.library.device is None:
-                    call = Staged(signature, arguments, call, processor.device).call
+                    call = Staged(signature, arguments, call, processor.memory).call
                 winner = tune(self._family.specializations, call, processor, self._pins)
         for member in list(self._family.members):
             member._forget_plans()
@@ -183,7 +185,8 @@ class Kernel:
         from tiledsl.explain import explain
 
         special, problem, plan = self._planned(target, args, kwargs)
-        return explain(special.kernel, plan, problem, special.target)
+        with special.owning_faults("explaining", Problem=problem, Schedule=plan.key):
+            return explain(special.kernel, plan, problem, special.target)
 
     def __deepcopy__(self, memo: object) -> Kernel:
         return self
@@ -225,7 +228,7 @@ class Kernel:
         processor = choose_processor(call, options.target, options.simulate)
         if isinstance(processor, Gpu) and call.library.device is None:
             with processor.scope():
-                staged = Staged(signature, arguments, call, processor.device)
+                staged = Staged(signature, arguments, call, processor.memory)
                 allocated = self._planner.prepare(staged.call, processor).run()
                 return call.returned(staged.bring_back(allocated))
         prepared = self._planner.prepare(call, processor)

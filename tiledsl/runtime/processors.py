@@ -6,16 +6,18 @@ import functools
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, ClassVar
 
 from tiledsl.capability import Target, load_target, target_for_compute_capability
-from tiledsl.codegen.backend import Plan
-from tiledsl.errors import ArgumentError, DeviceError
+from tiledsl.codegen.backend import Executor, Plan
+from tiledsl.errors import ArgumentError, DeviceError, TargetError
 from tiledsl.runtime.arguments import Call
 from tiledsl.runtime.arrays import NUMPY
+from tiledsl.runtime.arrays.cuda_arrays import Driver
+from tiledsl.runtime.arrays.view import DeviceApi
 from tiledsl.runtime.cuda import driver
+from tiledsl.runtime.hip import driver as hip
 from tiledsl.runtime.memo import Memo
-from tiledsl.runtime.script import Executor
 from tiledsl.runtime.stages import Specialization
 
 _executors: Memo[Hashable, Executor] = Memo(None)
@@ -46,18 +48,48 @@ class Host(Processor):
 
 class Simulator(Processor):
     def _load(self, special: Specialization, plan: Plan) -> Executor:
-        from tiledsl.simulator.executor import Lowering, SimulatedExecutor
+        from tiledsl.codegen.gpu.backend import GpuBackend
+        from tiledsl.simulator.executor import SimulatedExecutor
 
-        backend: Lowering = special.backend  # type: ignore[assignment]
-        return SimulatedExecutor(plan, self.target, backend)
+        if not isinstance(backend := special.backend, GpuBackend):
+            raise TargetError(f"only a GPU can be simulated, not {self.target}")
+        with special.owning_faults("compiling", Schedule=plan.key):
+            return SimulatedExecutor(plan, self.target, backend)
+
+
+class Added(Processor):
+    """Of a family that another package adds. It is given arrays in the host's memory."""
+
+    def _load(self, special: Specialization, plan: Plan) -> Executor:
+        return special.backend.executor(special.compile(plan), plan, self.target)
 
 
 @dataclass(frozen=True)
 class Gpu(Processor):
     device: int
+    api: ClassVar[DeviceApi]
 
     def scope(self) -> AbstractContextManager[Any]:
-        return driver.device(self.device).entered()
+        entered: AbstractContextManager[Any] = self.api.device(self.device).entered()
+        return entered
+
+    @property
+    def memory(self) -> Driver:
+        return Driver(self.device, 0, self.api)
+
+
+class AmdGpu(Gpu):
+    api = hip
+
+    def _load(self, special: Specialization, plan: Plan) -> Executor:
+        from tiledsl.runtime.hip.executor import HipExecutor
+
+        code = special.compile(plan)
+        return HipExecutor(code, special.backend.loadable(code))
+
+
+class NvidiaGpu(Gpu):
+    api = driver
 
     def _load(self, special: Specialization, plan: Plan) -> Executor:
         from tiledsl.runtime.cuda.executor import CudaExecutor
@@ -68,25 +100,39 @@ class Gpu(Processor):
 def choose_processor(call: Call, target: Target | None, simulate: bool) -> Processor:
     """With no `target`, a call runs where its arrays are."""
     device = call.library.device
-    if target is None:
-        return Host(host_target()) if device is None else _gpu(driver.device(device), None)
-    if simulate or target.backend == "cpu":
+    own = "cpu" if device is None else "amd" if call.library.api is hip else "nvidia"
+    family = own if target is None else target.backend
+    if target is None and device is None:
+        return Host(host_target())
+    if target and family is None:
+        raise DeviceError(f"kernels can be checked for {target}, but cannot yet run on it")
+    if target and (simulate or family not in ("amd", "nvidia")):
         if device is not None:
             raise ArgumentError(
                 f"`{next(iter(call.views))}` must be on the CPU to run on "
                 f"{'simulated ' * simulate}{target}, but is on GPU {device}"
             )
-        return Simulator(target) if simulate else _host(target)
-    if target.backend != "nvidia":
-        raise DeviceError(f"kernels can be checked for {target}, but cannot yet run on it")
+        return (
+            Simulator(target) if simulate else _host(target) if family == "cpu" else Added(target)
+        )
+    if device is not None and family != own:
+        raise ArgumentError(
+            f"`{next(iter(call.views))}` is on an {own.upper()} GPU, which cannot run {target}"
+        )
     if device is not None:
-        return _gpu(driver.device(device), target)
+        return (
+            _amd(hip.device(device), target)
+            if own == "amd"
+            else _gpu(driver.device(device), target)
+        )
     for name, view in call.views.items():
         if view.library is not NUMPY:
             raise ArgumentError(
                 f"`{name}` must be on a GPU, or be a NumPy array, to run on {target}, "
                 "but is another library's array on the CPU"
             )
+    if family == "amd":
+        return _amd(hip.current_device(), target)
     return _gpu(driver.current_device(), target)
 
 
@@ -117,4 +163,14 @@ def _gpu(device: driver.Device, target: Target | None) -> Gpu:
             f"GPU {device.ordinal} is an sm_{own}, so it cannot run code for {target}"
         )
     fitted = replace(target, cores=device.cores, bandwidth=device.bandwidth or target.bandwidth)
-    return Gpu(fitted, device.ordinal)
+    return NvidiaGpu(fitted, device.ordinal)
+
+
+@functools.lru_cache(maxsize=64)
+def _amd(device: hip.Device, target: Target | None) -> Gpu:
+    target = target or load_target(device.chip)
+    if target.llvm.cpu != device.chip:
+        raise DeviceError(
+            f"GPU {device.ordinal} is a {device.chip}, so it cannot run code for {target}"
+        )
+    return AmdGpu(replace(target, cores=device.cores), device.ordinal)

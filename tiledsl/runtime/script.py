@@ -2,21 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
-from typing import Protocol
+from collections.abc import Callable, Hashable, Mapping
 
-from tiledsl.codegen.backend import Placement
+from tiledsl.codegen.backend import Executor, Launcher
 from tiledsl.runtime.arrays import Library
 from tiledsl.runtime.host import Allocation, Launch, Step, Trace
-
-Launcher = Callable[[Sequence[int], int], None]
-"""Takes the words of a grid's captures, and a stream."""
-
-
-class Executor(Protocol):
-    def prepare(
-        self, grid: int, placements: Mapping[str, Placement], lengths: tuple[int, ...]
-    ) -> Launcher: ...
 
 
 class Script:

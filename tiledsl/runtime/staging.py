@@ -23,9 +23,9 @@ class Staged:
     """Copies of a call's arrays, with the same strides and alignment unless that is wasteful."""
 
     def __init__(
-        self, signature: Signature, arguments: Mapping[str, object], call: Call, device: int
+        self, signature: Signature, arguments: Mapping[str, object], call: Call, library: Driver
     ) -> None:
-        library, aliases = Driver(device, 0), call.binding.aliases
+        aliases = call.binding.aliases
         copies = {
             name: upload(_compacted(view), library)
             for name, view in call.views.items()

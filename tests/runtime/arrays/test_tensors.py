@@ -64,7 +64,7 @@ def test_an_inference_tensor_may_be_written():
     [
         (
             lambda: torch.ones(4, device="meta"),
-            "must be on the CPU or an NVIDIA GPU, but is on meta",
+            "must be on the CPU or an NVIDIA or AMD GPU, but is on meta",
         ),
         (lambda: torch.ones(4).to_sparse(), "must be a dense tensor"),
         (lambda: torch._neg_view(torch.ones(4)), "is negated lazily"),

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from functools import cached_property
+
 from tiledsl import numerics
 from tiledsl.capability import Target
 from tiledsl.codegen.amd import instructions as amd
@@ -16,7 +18,9 @@ from tiledsl.codegen.gpu.coarse import Approximations
 from tiledsl.codegen.gpu.context import Context
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.passes import Chip
-from tiledsl.codegen.gpu.staged import Await, Issue, Pack, PaddedAccess, Stage
+from tiledsl.codegen.gpu.schedule.choices import shared_budget
+from tiledsl.codegen.gpu.staged import Await, Issue, Pack, PaddedAccess, Stage, while_staged
+from tiledsl.codegen.gpu.threads import Threads
 from tiledsl.codegen.llvm.worker import compile_module
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.bounds import Bounds
@@ -40,7 +44,17 @@ class _NoEngine:
 
 
 class _AmdBlock(BlockBuilder):
+    def _roles(self, consumers: Threads) -> None:
+        self._memory.room = shared_budget(self._target, self._schedule.blocks_per_core)
+        super()._roles(consumers)
+
+    @cached_property
+    def _occupied(self) -> set[ops.Op]:
+        return set(while_staged(self._grid.consumer))
+
     def _extension(self, ctx: Context, op: ops.Op) -> bool:
+        # With as little as 64 KiB, the factors' buffers must double as scratch memory.
+        ctx.memory.vacant = op not in self._occupied
         match op:
             case Stage():
                 operands.stage(ctx, op, None)

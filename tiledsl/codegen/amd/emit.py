@@ -123,12 +123,8 @@ class AmdEmitter(Emitter):
 
     def load(self, op: lanes.Load, unit: Int, count: int) -> list[Value]:
         f, type_, size = self.f, Vector(unit, count), count * unit.bits // 8
-        unchanging = op.read_only and op.address.space is Space.GLOBAL
-        loaded = self._guarded(
-            op.when,
-            type_,
-            lambda: f.load(type_, self._pointer(op.address), size, invariant=unchanging),
-        )
+        place = self._pointer(op.address)
+        loaded = self._guarded(op.when, type_, lambda: f.load(type_, place, size))
         return [f.extract(loaded, place) for place in range(count)]
 
     def store(self, op: lanes.Store, unit: Int, values: Sequence[Value]) -> None:

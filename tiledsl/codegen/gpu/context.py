@@ -152,6 +152,10 @@ class Context:
                 values = [registers.get(_source_point(index, point), anything) for point in points]
         return Tile(layout, shape, dict(zip(points, values, strict=True)))
 
+    def can_exchange(self, shape: Sequence[int], itemsize: int, layouts: Sequence[Layout]) -> bool:
+        axis, length = _rounds(shape, layouts, _EXCHANGE_BYTES // itemsize)
+        return math.prod(shape) // shape[axis] * length * itemsize * 9 / 8 <= self.memory.spare
+
     def exchange(self, tile: Tile, layout: Layout) -> Tile:
         """Moves a tile to another layout through shared memory. Only its first copy is read."""
         self.journal.current.exchanged.append(tile.shape)

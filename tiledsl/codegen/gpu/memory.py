@@ -115,7 +115,8 @@ def _suitable(ctx: Context, access: ops.Access, layout: Layout, least: int) -> L
         )
 
     own = access_layout(access, ctx.facts, ctx.threads.count, ctx.threads.warp_size)
-    return own if piece(layout) < min(least, piece(own)) else layout
+    has_room = ctx.can_exchange(shape, access.array.dtype.itemsize, (layout, own))
+    return own if has_room and piece(layout) < min(least, piece(own)) else layout
 
 
 def load(

@@ -31,6 +31,11 @@ class Allocator:
         self._places: dict[object, int] = {}
         self._areas: dict[Register, int] = {}
         """The size of each scratch area, by the variable that will hold its start."""
+        self.vacant = False
+        """No place holds anything that is still needed, so scratch memory may lie over them."""
+        self._overlaid = 0
+        self.room = math.inf
+        """The most that the block should have, where there are no rings to give way instead."""
 
     def place(self, owner: object, size: int, alignment: int = SWIZZLE_ALIGNMENT) -> int:
         """The same owner always gets the same place."""
@@ -42,8 +47,16 @@ class Allocator:
     def begin_role(self) -> None:
         self._areas[Register(i32, variable=True)] = 0
 
+    @property
+    def spare(self) -> float:
+        """The most that it is wise to borrow."""
+        return self.room - (0 if self.vacant else self._fixed)
+
     def borrow(self, size: int) -> Operand:
         """The current role's scratch area, which is at least this large."""
+        if self.vacant:
+            self._overlaid = max(self._overlaid, rounded_up(size, VECTOR_BYTES))
+            return integer(0, i32)
         start = next(reversed(self._areas))
         self._areas[start] = max(self._areas[start], rounded_up(size, VECTOR_BYTES))
         return start
@@ -55,7 +68,7 @@ class Allocator:
         )
         return lanes.Assign(
             tuple(self._areas), tuple(integer(start, i32) for start in starts)
-        ), total
+        ), max(total, self._overlaid)
 
 
 def rounded_up(number: int, step: int) -> int:

@@ -7,6 +7,7 @@ wait. Shapes are constant by the time that they appear.
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from enum import Enum
 
@@ -16,7 +17,7 @@ from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.layout import Layout
-from tiledsl.ir.traversal import operands, regions, results
+from tiledsl.ir.traversal import free_values, operands, regions, results, walk
 from tiledsl.ir.types import Shape, Value
 
 
@@ -160,6 +161,19 @@ class Await(ops.Op):
     held: tuple[Value, ...] = ()
     """The operands that were in use until now."""
     pending: int = 0
+
+
+def while_staged(region: ops.Region) -> Iterator[ops.Op]:
+    """The operations from each `Stage` to the last use of its result."""
+    for place, op in enumerate(region.ops):
+        for inner in regions(op):
+            yield from while_staged(inner)
+        if isinstance(op, Stage):
+            after = region.ops[place:]
+            last = max(
+                (i for i, user in enumerate(after) if op.result in free_values(user)), default=0
+            )
+            yield from walk(ops.Region(after[: last + 1]))
 
 
 def verify_waits(region: ops.Region, flying: frozenset[Value] = frozenset()) -> frozenset[Value]:

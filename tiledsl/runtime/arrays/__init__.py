@@ -8,10 +8,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiledsl.errors import ArgumentError
-from tiledsl.runtime.arrays.cuda_arrays import download, is_a, view_cuda_array, view_cupy
+from tiledsl.runtime.arrays.cuda_arrays import (
+    DeviceArray,
+    download,
+    is_a,
+    view_cuda_array,
+    view_cupy,
+)
 from tiledsl.runtime.arrays.dlpack import view_dlpack
 from tiledsl.runtime.arrays.ndarrays import NUMPY, view_ndarray
 from tiledsl.runtime.arrays.view import Library, View
+from tiledsl.runtime.hip import driver as hip
 
 __all__ = ["NUMPY", "Library", "View", "contents", "view_of"]
 
@@ -26,6 +33,8 @@ def view_of(name: str, argument: object) -> View | None:
         from tiledsl.runtime.arrays.tensors import view_tensor
 
         return view_tensor(name, argument)
+    if isinstance(argument, DeviceArray) and argument.view.library.api is hip:
+        return argument.view
     if is_a(argument, "cupy", "ndarray"):
         return view_cupy(argument)
     if isinstance(argument, type):

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tiledsl.errors import ArgumentError, DeviceError
 from tiledsl.ir.dtypes import DType
-from tiledsl.runtime.arrays.view import Library, View, from_numpy_dtype, row_major
+from tiledsl.runtime.arrays.view import DeviceApi, Library, View, from_numpy_dtype, row_major
 from tiledsl.runtime.cuda import driver
 
 LEGACY_STREAM = 1
@@ -60,12 +60,13 @@ class Driver(Library):
 
     device: int
     fixed_stream: int
+    api: DeviceApi = driver
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
-        with driver.device(self.device).entered():
+        with self.api.device(self.device).entered():
             array = DeviceArray(self, dtype, shape, row_major(shape, dtype.itemsize))
             if zeroed:
-                driver.zero(array.address, math.prod(shape) * dtype.itemsize, self.fixed_stream)
+                self.api.zero(array.address, math.prod(shape) * dtype.itemsize, self.fixed_stream)
         return array, array.address
 
     def stream(self) -> int:
@@ -86,7 +87,7 @@ class DeviceArray:
         self.dtype, self.shape, self.strides = dtype.numpy, shape, strides
         self._view = View(None, library, 0, dtype, shape, strides, dtype.itemsize)
         low, high = self._view.span()
-        start = driver.allocate(misalignment + high - low, library.stream())
+        start = library.api.allocate(misalignment + high - low, library.stream())
         weakref.finalize(self, _free, library, start).atexit = False
         self.address = start + misalignment - low
 
@@ -109,8 +110,8 @@ class DeviceArray:
 
 def _free(library: Driver, address: int) -> None:
     # After a kernel's fault the driver refuses everything, and that has been reported already.
-    with contextlib.suppress(DeviceError), driver.device(library.device).entered():
-        driver.free(address, library.stream())
+    with contextlib.suppress(DeviceError), library.api.device(library.device).entered():
+        library.api.free(address, library.stream())
 
 
 def is_a(argument: object, module: str, name: str) -> bool:
@@ -151,8 +152,8 @@ def upload(view: View, library: Driver) -> DeviceArray:
     assert isinstance(view.dtype, DType)
     low, high = view.span()
     array = DeviceArray(library, view.dtype, view.shape, view.strides, low % _ALLOCATION_ALIGNMENT)
-    driver.copy(array.view.span()[0], low, high - low, library.stream())
-    driver.synchronize(library.stream())
+    library.api.copy(array.view.span()[0], low, high - low, library.stream())
+    library.api.synchronize(library.stream())
     return array
 
 
@@ -161,6 +162,6 @@ def download(view: View, stream: int) -> NDArray[Any]:
     assert isinstance(view.dtype, DType)
     low, high = view.span()
     memory = np.empty(high - low, np.uint8)
-    driver.copy(memory.ctypes.data, low, high - low, stream)
-    driver.synchronize(stream)
+    view.library.api.copy(memory.ctypes.data, low, high - low, stream)
+    view.library.api.synchronize(stream)
     return np.ndarray(view.shape, view.dtype.numpy, memory, view.address - low, view.strides)

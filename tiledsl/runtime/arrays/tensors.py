@@ -11,6 +11,7 @@ from torch.autograd import forward_ad
 from tiledsl.errors import ArgumentError
 from tiledsl.ir.dtypes import DType
 from tiledsl.runtime.arrays.view import MEMORY_DTYPES, Library, View
+from tiledsl.runtime.hip import driver as hip
 
 # torch names its dtypes as NumPy and ml_dtypes do.
 TO_TORCH = {dtype: getattr(torch, host.name) for host, dtype in MEMORY_DTYPES.items()}
@@ -23,6 +24,9 @@ class Torch(Library):
     def __init__(self, place: Any) -> None:
         self._place = place
         self.device = place.index if place.type == "cuda" else None
+        # ROCm's build of torch calls its GPUs cuda too.
+        if torch.version.hip:
+            self.api = hip
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
         make = torch.zeros if zeroed else torch.empty
@@ -43,8 +47,10 @@ _library = functools.cache(Torch)
 
 def view_tensor(name: str, tensor: Any) -> View:
     place = tensor.device
-    if place.type not in ("cpu", "cuda") or (place.type == "cuda" and torch.version.hip):
-        raise ArgumentError(f"`{name}` must be on the CPU or an NVIDIA GPU, but is on {place}")
+    if place.type not in ("cpu", "cuda"):
+        raise ArgumentError(
+            f"`{name}` must be on the CPU or an NVIDIA or AMD GPU, but is on {place}"
+        )
     if tensor.layout is not torch.strided or tensor.is_nested:
         kind = "nested" if tensor.is_nested else tensor.layout
         raise ArgumentError(f"`{name}` must be a dense tensor, but is {kind}")

@@ -6,16 +6,28 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiledsl.errors import ArgumentError
 from tiledsl.ir.dtypes import DTYPES, DType
+from tiledsl.runtime.cuda import driver
 
 MEMORY_DTYPES = {dtype.numpy: dtype for dtype in DTYPES.values() if dtype.bits >= 8}
 """The dtypes that an array can have, by NumPy's dtype."""
+
+
+class DeviceApi(Protocol):
+    """What arrays and calls need of a vendor's driver. Addresses and streams are integers."""
+
+    def device(self, ordinal: int) -> Any: ...
+    def allocate(self, size: int, stream: int) -> int: ...
+    def free(self, address: int, stream: int) -> None: ...
+    def zero(self, address: int, size: int, stream: int) -> None: ...
+    def copy(self, destination: int, source: int, size: int, stream: int) -> None: ...
+    def synchronize(self, stream: int) -> None: ...
 
 
 class Library:
@@ -25,6 +37,8 @@ class Library:
     """The ordinal of a GPU, or None for the host."""
     versioned = False
     """Whether `mark_written` does anything."""
+    api: DeviceApi = driver
+    """The driver of its GPU."""
 
     def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
         """A new row-major array, and its address, which 16 divides."""

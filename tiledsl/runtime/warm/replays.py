@@ -15,7 +15,7 @@ from tiledsl.runtime.arrays.cuda_arrays import Driver
 from tiledsl.runtime.calls import Prepared
 from tiledsl.runtime.host import Launch
 from tiledsl.runtime.memo import Memo
-from tiledsl.runtime.processors import Gpu, Host
+from tiledsl.runtime.processors import Host, NvidiaGpu
 from tiledsl.runtime.warm.keys import Arguments, Keywords, describe_in_python, is_number
 from tiledsl.runtime.warm.native import Native
 from tiledsl.runtime.warm.native.launch import MOST_WORDS
@@ -108,7 +108,7 @@ def _undescribed(args: Arguments, kwargs: Keywords) -> tuple[bytes, bytearray]:
 def _repeatable(prepared: Prepared) -> bool:
     steps = [step for step, _ in prepared.script.steps]
     reports = prepared.checked or prepared.specialization.sites.arrays
-    if reports or len(steps) > MOST_STEPS or not isinstance(prepared.processor, Host | Gpu):
+    if reports or len(steps) > MOST_STEPS or not isinstance(prepared.processor, Host | NvidiaGpu):
         return False
     # A native key tells whether any tensor can be dual, but not which ones are.
     if getattr(sys.modules.get("torch.autograd.forward_ad"), "_current_level", -1) >= 0:

@@ -4,8 +4,8 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from benchmarks import gpu, matmuls
-from benchmarks.rows import g1
 from benchmarks.harness import Case
+from benchmarks.rows import g1
 
 
 def for_sm_80(case: Case, peer: str) -> Case:

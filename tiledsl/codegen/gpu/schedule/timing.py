@@ -120,9 +120,7 @@ def _matrix_clocks(footprint: Footprint, schedule: GridSchedule) -> float:
             readers = (
                 sizing.extent(dot.a.shape[0]) // dot.unit.m if footprint.is_asynchronous else down
             )
-            read = sizing.bytes(dot.b) * readers + sizing.bytes(dot.a) * across * work.is_loaded(
-                dot.a
-            )
+            read = sizing.bytes(dot.b) * readers + sizing.bytes(dot.a) * across * is_read
             multiplying, reading = (
                 operations / dot.unit.rate / _SUSTAINED,
                 read / _SHARED_BYTES_PER_CLOCK,

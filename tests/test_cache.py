@@ -4,7 +4,7 @@ import stat
 
 import pytest
 
-from tiledsl import cache
+from tiledsl import TileError, cache
 
 
 @pytest.fixture
@@ -84,3 +84,26 @@ def test_a_full_disk_leaves_nothing_behind(folder):
         resource.setrlimit(resource.RLIMIT_FSIZE, limits)
     assert value == "x" * 100
     assert not list(folder.iterdir())
+
+
+def test_the_least_recently_used_entries_make_room(folder, monkeypatch):
+    monkeypatch.setenv("TILEDSL_CACHE_MIB", "1")
+    folder.mkdir()
+    (folder / "tuning.json").write_text("{}")
+
+    def is_built(key):
+        for each in folder.iterdir():
+            os.utime(each, (0, each.stat().st_mtime - 10))
+        built = []
+        cache.cached_bytes("test", key, lambda: built.append(key) or bytes(300_000))
+        assert sum(each.stat().st_size for each in folder.iterdir()) <= 2**20
+        return bool(built)
+
+    assert [key for key in "abcadacb" if is_built(key)] == [*"abcdb"]
+    assert (folder / "tuning.json").exists()
+
+
+def test_a_limit_that_is_no_number_is_an_error(folder, monkeypatch):
+    monkeypatch.setenv("TILEDSL_CACHE_MIB", "2G")
+    with pytest.raises(TileError, match=r"TILEDSL_CACHE_MIB must be a whole number.*'2G'"):
+        entry(1, "key")

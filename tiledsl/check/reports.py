@@ -14,6 +14,7 @@ from tiledsl.check.prover import Prover, distinct
 from tiledsl.check.samples import fixed_elements, sample_problem
 from tiledsl.codegen.backend import Backend, Problem
 from tiledsl.errors import Diagnostic, KernelError, TargetError
+from tiledsl.faults import owning_faults
 from tiledsl.frontend import Binding, Definition
 from tiledsl.frontend.signature import REQUIRED
 from tiledsl.ir import ops
@@ -117,6 +118,11 @@ class Checker:
         self._problems: dict[ops.Kernel, tuple[ops.Kernel, Problem]] = {}
 
     def assess(self, target: Target, backend: Backend | None) -> Assessment:
+        evidence = {**self._definition.evidence, "Pins": self._pins}
+        with owning_faults(f"checking {self._definition.name} for {target}", evidence):
+            return self._assess(target, backend)
+
+    def _assess(self, target: Target, backend: Backend | None) -> Assessment:
         faults: list[Diagnostic] = []
         misfits: list[Diagnostic] = []
         variants: list[_Variant] = []

@@ -7,13 +7,14 @@ from typing import Annotated
 
 import typer
 
-from tiledsl.cli import check, compile, explain, targets, test
+from tiledsl.cli import cache, check, compile, explain, targets, test
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("check")(check.check)
 app.command("compile")(compile.compile_kernel)
 app.command("explain")(explain.explain_kernel)
 app.command("test")(test.test)
+app.add_typer(cache.app, name="cache")
 app.add_typer(targets.app, name="targets")
 
 

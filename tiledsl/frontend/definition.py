@@ -37,6 +37,11 @@ class Definition(Decorated):
         """Raises `KernelError` if the annotations are at fault."""
         return read_signature(self, self.source, self._annotations)
 
+    @cached_property
+    def evidence(self) -> Mapping[str, str]:
+        """What the report of a fault quotes."""
+        return {f"Source of {self.fn.__code__.co_filename}": "".join(self.lines)}
+
     def default_bindings(self, **choices: object) -> list[Binding]:
         """Each choice of dtypes and optional arguments, with constants at their defaults.
 

@@ -6,6 +6,7 @@ import base64
 import functools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 
 from tiledsl import cache, capability, check, frontend
@@ -14,6 +15,7 @@ from tiledsl.capability.requirement import demands
 from tiledsl.codegen.backend import Backend, Code, Plan, Problem
 from tiledsl.codegen.llvm import worker
 from tiledsl.errors import ArgumentError, Diagnostic, KernelError, KernelWarning, TargetError
+from tiledsl.faults import owning_faults
 from tiledsl.frontend import Binding, Definition
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.expr import Sym
@@ -41,6 +43,8 @@ class Specialization:
     warnings: tuple[Diagnostic, ...]
     sites: Sites
     watch: Watch
+    evidence: Mapping[str, object]
+    """What it was made from, for the report of a fault."""
 
     @functools.cached_property
     def text(self) -> str:
@@ -52,24 +56,42 @@ class Specialization:
         return frozenset(self.kernel.integers) & shaping_symbols(self.kernel)
 
     def plan(self, problem: Problem, pins: Mapping[str, int]) -> Plan:
-        return self.backend.plan(self.kernel, self.target, problem, pins)
+        with self.owning_faults("scheduling", Problem=problem, Pins=dict(pins)):
+            return self.backend.plan(self.kernel, self.target, problem, pins)
 
     def code_key(self, plan: Plan) -> tuple[str, ...]:
         return self.text, plan.key, self.target.fingerprint, worker.LLVM_VERSION
 
     def compile(self, plan: Plan) -> Code:
         def build() -> dict[str, object]:
-            code = self.backend.compile(plan, self.target)
+            with self.owning_faults("compiling", Schedule=plan.key):
+                code = self.backend.compile(plan, self.target)
             return {**asdict(code), "binary": base64.b64encode(code.binary).decode()}
 
         fields = cache.cached_json("code", self.code_key(plan), build)
         return Code(**{**fields, "binary": base64.b64decode(fields["binary"])})
+
+    def owning_faults(self, doing: str, **more: object) -> AbstractContextManager[None]:
+        evidence = {**self.evidence, **more, "IR": self.text}
+        return owning_faults(f"{doing} {self.kernel.name} for {self.target}", evidence)
 
 
 def specialize(
     definition: Definition, binding: Binding, target: Target, checked: bool = False
 ) -> Specialization:
     """Raises `KernelError` if the kernel is refused. `checked` makes guards report."""
+    evidence = {**definition.evidence, "Binding": binding, "Checked": checked}
+    with owning_faults(f"checking {definition.name} for {target}", evidence):
+        return _specialize(definition, binding, target, checked, evidence)
+
+
+def _specialize(
+    definition: Definition,
+    binding: Binding,
+    target: Target,
+    checked: bool,
+    evidence: Mapping[str, object],
+) -> Specialization:
     if (backend := backend_for(target)) is None:
         raise TargetError(f"kernels can be checked for {target}, but not yet compiled for it")
     watch = Watch([definition.fn, *binding.constants.values()])
@@ -87,7 +109,7 @@ def specialize(
     kernel = split_leading_axes(kernel, _leading_parts(definition, binding))
     verify(kernel)
     doubts = tuple(d for d in proofs.diagnostics if d.severity == "warning")
-    return Specialization(kernel, target, backend, proofs.uncovered, doubts, sites, watch)
+    return Specialization(kernel, target, backend, proofs.uncovered, doubts, sites, watch, evidence)
 
 
 @functools.cache

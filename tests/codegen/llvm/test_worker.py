@@ -1,3 +1,4 @@
+import marshal
 import os
 import signal
 import subprocess
@@ -7,6 +8,7 @@ from types import SimpleNamespace
 
 import pytest
 
+from tiledsl.codegen.llvm import worker
 from tiledsl.codegen.llvm.worker import compile_module
 from tiledsl.errors import CompilerError
 
@@ -55,6 +57,25 @@ def test_an_abort_is_an_error_and_the_next_job_works():
     with pytest.raises(CompilerError, match="LLVM ERROR"):
         compile_module(text, HOPPER)
     assert "$7, %eax" in compile_module(returning(7), X86).asm
+
+
+def test_a_job_whose_worker_is_killed_is_tried_once_more(monkeypatch):
+    doomed = []
+
+    def load(replies):
+        if doomed:
+            (process := worker._worker._process.popen).send_signal(doomed.pop())
+            process.wait()
+            replies.read()
+        return marshal.load(replies)
+
+    monkeypatch.setattr(worker, "marshal", SimpleNamespace(load=load, dumps=marshal.dumps))
+    doomed += [signal.SIGKILL]
+    assert "$7, %eax" in compile_module(returning(7), X86).asm
+    doomed += [signal.SIGKILL, signal.SIGTERM]
+    with pytest.raises(CompilerError, match="ended with status -9"):
+        compile_module(returning(8), X86)
+    assert "$9, %eax" in compile_module(returning(9), X86).asm
 
 
 def test_threads_get_their_own_replies():

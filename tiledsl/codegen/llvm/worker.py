@@ -5,6 +5,7 @@ from __future__ import annotations
 import atexit
 import marshal
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -127,17 +128,20 @@ class _Worker:
             with self._lock:
                 self._running()
 
-    def ask(self, job: bytes) -> tuple[str, bytes] | str:
+    def ask(self, job: bytes, again: bool = True) -> tuple[str, bytes] | str:
         with self._lock:
             process = self._running()
             try:
                 return process.ask(job)
             except (EOFError, BrokenPipeError):
-                return process.last_words()
+                words = process.last_words()
             except BaseException:
                 # Otherwise the next job would get the reply to this interrupted one.
                 self.stop()
                 raise
+        # LLVM never ends itself in these ways, so the job may well succeed in a new process.
+        killed = -process.popen.returncode in (signal.SIGKILL, signal.SIGTERM)
+        return self.ask(job, again=False) if killed and again else words
 
     def stop(self) -> None:
         process, self._process = self._process, None

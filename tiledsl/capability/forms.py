@@ -10,6 +10,7 @@ from fractions import Fraction
 from typing import Any, Protocol
 
 from tiledsl.capability.document import Node
+from tiledsl.capability.families import installed_families
 from tiledsl.capability.vocabulary import Sort, suggestion
 
 Schema = dict[str, Any]
@@ -66,6 +67,16 @@ class Choice:
 
     def schema(self) -> Schema:
         return {"enum": self.sort.words}
+
+
+@dataclass(frozen=True)
+class FamilyChoice(Choice):
+    """One of tiledsl's own families, or an installed one."""
+
+    def read(self, node: Node, key: str) -> str:
+        text = _scalar(node, key, f"a {self.sort.name}")
+        is_added = not self.sort.word(text) and text in installed_families()
+        return text if is_added else super().read(node, key)
 
 
 @dataclass(frozen=True)

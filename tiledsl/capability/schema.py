@@ -5,9 +5,9 @@ from __future__ import annotations
 import dataclasses
 from typing import Any
 
-from tiledsl.capability.families import FamilyChoice
 from tiledsl.capability.forms import (
     Choice,
+    FamilyChoice,
     Form,
     Located,
     Many,

@@ -15,7 +15,7 @@ from tiledsl.codegen.gpu.ordering import ordered_memory
 from tiledsl.codegen.gpu.overlap import overlap_products
 from tiledsl.codegen.gpu.padding import capacities, pad
 from tiledsl.codegen.gpu.pipeline import Copies, split_roles
-from tiledsl.codegen.gpu.prefetch import prefetch, transposing
+from tiledsl.codegen.gpu.prefetch import prefetch, stage_misfits, transposing
 from tiledsl.codegen.gpu.rows import back_and_forth
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
 from tiledsl.codegen.gpu.staged import verify_waits
@@ -73,7 +73,8 @@ def prepare(
     roles = split_roles(back_and_forth(region, ordered), bounds, facts, chip.copies, schedule)
     consumer = overlap_products(roles.consumer, schedule.rotates)
     if chip.prefetches:
-        consumer = prefetch(transposing(consumer, facts, schedule.warps * chip.warp_size), written)
+        consumer = transposing(stage_misfits(consumer), facts, schedule.warps * chip.warp_size)
+        consumer = prefetch(consumer, written)
     consumer = simplify(specialize_interiors(consumer, bounds))
     verify_waits(consumer)
     return Prepared(roles.producer, consumer, steps, written, ordered)

@@ -13,11 +13,12 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
+from tiledsl.capability import MatrixUnit
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.shared import BANK_BYTES, BANKS, VECTOR_BYTES
-from tiledsl.codegen.gpu.staged import Buffer, PaddedAccess, Stage
+from tiledsl.codegen.gpu.staged import Buffer, Issue, Pack, PaddedAccess, Stage, sizes
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import less
 from tiledsl.ir.expr import Expr
@@ -31,6 +32,7 @@ from tiledsl.ir.traversal import (
     results,
     rewrite,
     use_counts,
+    walk,
 )
 from tiledsl.ir.types import Value
 
@@ -97,6 +99,23 @@ def _one_ahead(loop: ops.Loop, over: ops.Steps, found: dict[Stage, list[ops.Op]]
     )
     made = *loop.results, *(replace(tile) for tile in tiles)
     return [*prologue, replace(loop, results=made, inits=(*loop.inits, *inits), body=body)]
+
+
+def stage_misfits(region: ops.Region) -> ops.Region:
+    """A computed left factor stays in registers only if a unit's results lie as its factors do."""
+    misfits = {op.a for op in walk(region) if isinstance(op, Issue) and not chains(op.unit)}
+
+    def rule(op: ops.Op) -> list[ops.Op] | None:
+        if not isinstance(op, Pack) or op.result not in misfits:
+            return None
+        return [Stage(op.result, op.source, Buffer(op.source.dtype, sizes(op.source.shape), 1))]
+
+    return rewrite(region, rule)
+
+
+def chains(unit: MatrixUnit) -> bool:
+    assert unit.a_fragment and unit.acc_fragment
+    return unit.a_fragment.threads == unit.acc_fragment.threads
 
 
 def transposing(region: ops.Region, facts: Facts, threads: int) -> ops.Region:

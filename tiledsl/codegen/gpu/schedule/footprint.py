@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tiledsl.capability import ASYNC_COPY, TMA, Home
 from tiledsl.codegen.gpu.layouts import product_split
+from tiledsl.codegen.gpu.prefetch import chains
 from tiledsl.codegen.gpu.schedule.choices import (
     GROUP_WARPS,
     GridSchedule,
@@ -112,10 +113,9 @@ class Footprint:
 
     def _moved_left_factor(self, dot: UnitDot) -> int:
         """A computed one passes through shared memory, unless it is already in place."""
-        work, left, acc = self.setting.work, dot.unit.a_fragment, dot.unit.acc_fragment
-        assert left and acc
-        stays = left.threads == acc.threads and not isinstance(work.made.get(dot.a), ops.View)
-        return 0 if stays or work.is_loaded(dot.a) else self.sizing.bytes(dot.a) * 3 // 2
+        work = self.setting.work
+        stays = chains(dot.unit) and not isinstance(work.made.get(dot.a), ops.View)
+        return 0 if stays or work.is_loaded(dot.a) else self.sizing.bytes(dot.a)
 
     def _widened_factors(self, dot: ops.Dot) -> int:
         """Both pass through shared memory, with a gap after each row."""

@@ -15,6 +15,9 @@ from tiledsl.errors import (
     ArgumentError, CompilerError, DeviceError, ExecutionError, KernelError, KernelWarning,
     TargetError, TileError,
 )  # fmt: skip
+from tiledsl.formats.checkpoints import from_awq, from_bitsandbytes, from_gptq, from_mxfp4
+from tiledsl.formats.quantized import quantize
+from tiledsl.formats.sparse import prune24, sparse24
 from tiledsl.frontend.source import from_source
 from tiledsl.language.atomics import (
     atomic_add, atomic_and, atomic_compare_exchange, atomic_exchange, atomic_max, atomic_min,
@@ -47,9 +50,9 @@ else:
         bf16, bool_, f4e2m1, f8e4m3, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f8e8m0, f16, f32, f64,
         i4, i8, i16, i32, i64, nf4, u4, u8, u16, u32, u64,
     )  # fmt: skip
-    from tiledsl.language.annotations import (
-        Const, In, InOut, Out, Quantized, Sorted, Sparse24, Unique,
-    )  # fmt: skip
+    from tiledsl.formats.quantized import Quantized
+    from tiledsl.formats.sparse import Sparse24
+    from tiledsl.language.annotations import Const, In, InOut, Out, Sorted, Unique
 
 inf = _math.inf
 
@@ -62,6 +65,7 @@ __all__ = [
     "bf16", "bool_", "f4e2m1", "f8e4m3", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz", "f8e8m0", "f16",
     "f32", "f64", "i4", "i8", "i16", "i32", "i64", "nf4", "u4", "u8", "u16", "u32", "u64",
     "Kernel", "dims", "from_source", "func", "kernel", "target",
+    "from_awq", "from_bitsandbytes", "from_gptq", "from_mxfp4", "prune24", "quantize", "sparse24",
     "blocks", "grid", "load", "scratch", "store", "unchecked",
     "atomic_add", "atomic_and", "atomic_compare_exchange", "atomic_exchange", "atomic_max",
     "atomic_min", "atomic_or", "atomic_xor",

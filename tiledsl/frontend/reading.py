@@ -22,7 +22,7 @@ from tiledsl.frontend.signature import (
 )
 from tiledsl.frontend.source import Source
 from tiledsl.ir.conditions import Compare, Junction
-from tiledsl.ir.dtypes import DType, Kind, bool_, f32, f64, i64
+from tiledsl.ir.dtypes import DType, Kind, f32, f64, i64
 from tiledsl.ir.expr import Expr, Sym, as_expr
 from tiledsl.ir.ops import DIM_LIMIT
 from tiledsl.ir.types import Refinement, Role
@@ -142,7 +142,7 @@ def _array(name: str, form: Form, default: object, optional: bool) -> ArrayParam
         case Form(Refinement() as refinement, (inner,)):
             array = replace(array, dtype=_dtype(inner), refinement=refinement)
         case Form("Quantized", (DType() as codes, group, *scale)) if len(scale) < 2:
-            array = replace(array, dtype=codes, quantization=_quantization(codes, group, *scale))
+            array = replace(array, dtype=codes, quantization=Quantization.of(codes, group, *scale))
         case _:
             array = replace(array, dtype=_dtype(element))
     _check_refinement(array)
@@ -170,17 +170,6 @@ def _extent(entry: object) -> Expr:
         return as_expr(data)
     advice = 'write a dim from tile.dims("M N"), an int from 0 to below 2**48, or an expression'
     raise Refusal("shape", f"{describe(entry)} cannot be the length of an axis", advice)
-
-
-def _quantization(codes: DType, group: object, scale: object = f32) -> Quantization:
-    sizes = [size for size in as_entries(group) if isinstance(size, int) and size > 0]
-    if len(sizes) != len(as_entries(group)) or len(sizes) not in (1, 2):
-        raise Refusal("shape", f"a group is a positive int or a pair of them, not {group}")
-    if codes.bits > 8 or codes is bool_:
-        raise Refusal("dtype", f"codes have 4 or 8 bits, which {codes} has not")
-    if not (isinstance(scale, DType) and scale.is_float):
-        raise Refusal("dtype", f"a scale is a float dtype, not {describe(scale)}")
-    return Quantization(tuple(sizes), in_memory(scale))
 
 
 def _check_refinement(array: ArrayParameter) -> None:

@@ -19,12 +19,14 @@ from tiledsl.frontend.definition import Definition
 from tiledsl.frontend.signature import ArrayParameter, ScalarParameter
 from tiledsl.frontend.source import statement_at
 from tiledsl.ir.conversion import convert
+from tiledsl.ir.dtypes import f32
 from tiledsl.ir.expr import Sym, as_expr
 from tiledsl.ir.primitives import Elements
 from tiledsl.ir.types import Array, Refinement
 from tiledsl.language.context import Refusal, Run, entered
 from tiledsl.language.helpers import with_dtypes
 from tiledsl.language.memory import ArrayRef
+from tiledsl.language.quantized import QuantizedRef
 from tiledsl.language.tile import Tile
 
 if TYPE_CHECKING:
@@ -42,7 +44,8 @@ def interpret(
 ) -> None:
     """Runs the programs one after another, in order.
 
-    `arguments` has each array in its full shape, to be written in place, and each scalar.
+    `arguments` has each array in its full shape, to be written in place, and each scalar. Of a
+    quantized array it has the values.
     `checked` makes an error of an index that array contents have led out of range.
     """
     signature = definition.signature
@@ -74,6 +77,9 @@ def _array(parameter: ArrayParameter, binding: Binding, contents: Elements) -> A
             contents = collapsed
     dtype, extents = binding.dtype(parameter.dtype), tuple(map(as_expr, shape))
     array = Array(parameter.name, dtype, extents, parameter.role, parameter.refinement)
+    if parameter.quantization:
+        values = replace(array, dtype=f32)
+        return QuantizedRef(values, contents, quantization=parameter.quantization)
     return ArrayRef(array, contents)
 
 

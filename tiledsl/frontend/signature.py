@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tiledsl.errors import Position
-from tiledsl.ir.dtypes import DType
-from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.dtypes import DType, u8
+from tiledsl.ir.expr import Expr, Sym, cdiv
 from tiledsl.ir.types import Refinement, Role
 from tiledsl.language.annotations import Quantization
 
@@ -35,6 +36,30 @@ class ArrayParameter:
     quantization: Quantization | None = None
     optional: bool = False
     default: object = REQUIRED
+
+    @cached_property
+    def parts(self) -> tuple[ArrayParameter, ...]:
+        """Of a quantized array: its codes, its scales, and the zero points that it may have."""
+        if not (format := self.quantization):
+            return ()
+        rank, count = len(self.shape), 8 // format.codes.bits
+
+        def part(name: str, dtype: DType, group: tuple[int, ...]) -> ArrayParameter:
+            name, shape = f"{self.name}.{name}", tuple(map(cdiv, self.shape, group))
+            return ArrayParameter(
+                name, self.role, dtype, shape, self.variadic, optional=True, default=None
+            )
+
+        factors = ("scales", "zeros") if format.takes_zeros else ("scales",)
+        return (
+            part("codes", u8 if count > 1 else format.codes, (*(1,) * (rank - 1), count)),
+            *(part(name, format.scale, format.along(rank)) for name in factors),
+        )
+
+    @property
+    def outline(self) -> ArrayParameter:
+        """A quantized array leaves bytes of its shape beside its parts. Any other is itself."""
+        return replace(self, dtype=u8, quantization=None) if self.quantization else self
 
 
 @dataclass(frozen=True)
@@ -92,6 +117,21 @@ class Signature:
     @property
     def arrays(self) -> tuple[ArrayParameter, ...]:
         return tuple(p for p in self.parameters if isinstance(p, ArrayParameter))
+
+    @cached_property
+    def formatted(self) -> tuple[ArrayParameter, ...]:
+        """The arrays that are sparse or quantized."""
+        sparse = Refinement.SPARSE_2_4
+        return tuple(a for a in self.arrays if a.quantization or a.refinement is sparse)
+
+    @cached_property
+    def parts(self) -> tuple[ArrayParameter, ...]:
+        return tuple(part for array in self.arrays for part in array.parts)
+
+    @cached_property
+    def plain_arrays(self) -> tuple[ArrayParameter, ...]:
+        """The arrays that a call has once its quantized ones are taken apart."""
+        return (*(array.outline for array in self.arrays), *self.parts)
 
     @property
     def scalars(self) -> tuple[ScalarParameter, ...]:

@@ -144,6 +144,13 @@ class _Translation:
             raise KernelError(errors)
 
     def _array(self, parameter: ArrayParameter) -> ArrayRef:
+        array = self._declare(parameter.outline)
+        if not parameter.quantization:
+            return ArrayRef(array)
+        parts = (self._declare(p) for p in parameter.parts if p.name not in self.binding.absent)
+        return QuantizedRef(array, quantization=parameter.quantization, parts=tuple(parts))
+
+    def _declare(self, parameter: ArrayParameter) -> Array:
         shape = tuple(extent.substitute(self.fixed) for extent in parameter.shape)
         array = Array(
             parameter.name,
@@ -155,12 +162,8 @@ class _Translation:
         )
         if parameter.refinement is Refinement.SPARSE_2_4:
             self.where.append(equal(shape[-1] % SPARSE_GROUP, 0))
-        if parameter.quantization:
-            quantized = QuantizedRef(array, quantization=parameter.quantization)
-            self.arrays += quantized.parts
-            return quantized
         self.arrays.append(array)
-        return ArrayRef(array)
+        return array
 
     def _scalar(self, parameter: ScalarParameter) -> Tile:
         name, dtype = parameter.name, self.binding.dtype(parameter.dtype)

@@ -34,7 +34,7 @@ from tiledsl.language.tile import Tile
 
 
 def _moved(tile: Tile, elements: Elements) -> Tile:
-    return Tile.holding(elements, tile.dtype, tile.positional)
+    return replace(Tile.holding(elements, tile.dtype, tile.positional), quantized=tile.quantized)
 
 
 def as_strong(t: object, quantized: bool = False) -> Tile:

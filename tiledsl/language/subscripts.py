@@ -24,7 +24,7 @@ def subscript(t: object, index: object) -> Tile:
     tile = as_tile(t, quantized=True)
     selection = select(index, tile.extents, tile.type, _slice)
     if not tracing():
-        return _gather_elements(tile, selection)
+        return replace(_gather_elements(tile, selection), quantized=tile.quantized)
     entries, guards = [], []
     for (entry, axis), extent in zip(selection.entries, tile.extents, strict=True):
         if isinstance(entry, Progression):
@@ -40,7 +40,8 @@ def subscript(t: object, index: object) -> Tile:
         entries.append((entry, axis))
     result = viewed(tile, selection.shape, replace(selection, entries=tuple(entries)).subscripts())
     for inside in guards:
-        result = where(inside, result, astype(0, tile.dtype))
+        values = where(inside, astype(result, tile.dtype), astype(0, tile.dtype))
+        result = replace(values, quantized=tile.quantized)
     return result
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
@@ -174,24 +175,25 @@ class Trace(Builder):
         ranges = {s: _exprs(1, 1) if s in known else r for s, r in self.bounds.ranges.items()}
         return Bounds(ranges).upper(extent) < 1 << 24
 
-    def align(self, expr: Expr) -> bool:
-        """Whether a group of 2:4 data divides `expr`. Block sizes in it are made to comply."""
+    def align(self, expr: Expr, multiple: int = SPARSE_GROUP) -> bool:
+        """Whether `multiple` divides `expr`. Block sizes in it are made to comply."""
         return all(
-            self.bounds.divisor(as_expr(factor)) % SPARSE_GROUP == 0 or any(map(self._align, atoms))
+            factor % multiple == 0 or any(self._align(atom, multiple) for atom in atoms)
             for atoms, factor in expr.terms
-        ) or (self.bounds.divisor(expr) % SPARSE_GROUP == 0)
+        ) or (self.bounds.divisor(expr) % multiple == 0)
 
-    def _align(self, atom: Atom) -> bool:
+    def _align(self, atom: Atom, multiple: int) -> bool:
         if not isinstance(atom, Sym):
             return False
         blocks, over = self.findings.blocks, self._ranges.get(atom)
         if atom in blocks:
-            blocks[atom] = replace(blocks[atom], multiple_of=SPARSE_GROUP)
+            both = math.lcm(blocks[atom].multiple_of, multiple)
+            blocks[atom] = replace(blocks[atom], multiple_of=both)
             return True
         if isinstance(over, ops.Spans) and atom != over.number:
             ends = (over.low,) if atom == over.start else (over.low, over.high)
-            return all(map(self.align, (*ends, over.size)))
-        return self.bounds.divisor(atom) % SPARSE_GROUP == 0
+            return all(self.align(each, multiple) for each in (*ends, over.size))
+        return self.bounds.divisor(atom) % multiple == 0
 
 
 def _exprs(low: int, high: int) -> tuple[Expr, Expr]:

@@ -22,7 +22,7 @@ from tiledsl.frontend.signature import (
 from tiledsl.ir.dtypes import DType, i64
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.ops import Number
-from tiledsl.ir.types import Refinement, Role
+from tiledsl.ir.types import Role
 from tiledsl.runtime.arrays import NUMPY, Library, View, view_of
 from tiledsl.runtime.arrays.view import from_numpy_dtype
 from tiledsl.runtime.cuda import driver
@@ -100,7 +100,7 @@ def by_name(
     for name in kwargs:
         if name in arguments:
             raise ArgumentError(f"`{name}` is given twice")
-        if name not in parameters:
+        if name not in parameters and name not in (part.name for part in signature.parts):
             raise ArgumentError(f"it has no parameter `{name}`, only {', '.join(parameters)}")
     return {**arguments, **kwargs}
 
@@ -139,7 +139,7 @@ class _Binder:
         self._dtype_origins: dict[str, str] = {}
         for constant in signature.constants:
             self._constant(constant)
-        for array in signature.arrays:
+        for array in signature.plain_arrays:
             self._array(array)
         for scalar in signature.scalars:
             self._scalar(scalar)
@@ -188,19 +188,21 @@ class _Binder:
         self._numbers[name] = read_number(name, argument, self._dtype(name, parameter.dtype))
 
     def dims(self, signature: Signature) -> Dims:
-        shapes = [(a, self._views[a.name].shape) for a in signature.arrays if a.name in self._views]
+        shapes = [
+            (a, self._views[a.name].shape) for a in signature.plain_arrays if a.name in self._views
+        ]
         return Dims(shapes, self._fixed_dims, self._default_dims)
 
     def missing(self, signature: Signature, dims: Dims) -> dict[str, Output]:
         return {
             array.name: Output(dims.shape_of(array), self._dtype(array.name, array.dtype))
-            for array in signature.arrays
+            for array in signature.plain_arrays
             if array.name not in self._views and array.name not in self._absent
         }
 
     def finish(self, signature: Signature) -> Call:
         views = self._views
-        arrays = [array for array in signature.arrays if array.name not in self._absent]
+        arrays = [array for array in signature.plain_arrays if array.name not in self._absent]
         given = [array for array in arrays if array.name in views]
         library = _common_library(views)
         dims = self.dims(signature)
@@ -249,8 +251,6 @@ class _Binder:
 
     def _view(self, parameter: ArrayParameter, argument: object) -> View:
         name = parameter.name
-        if parameter.quantization or parameter.refinement is Refinement.SPARSE_2_4:
-            raise ArgumentError(f"`{name}` is sparse or quantized, and those cannot be passed yet")
         if (view := self._read(name, argument)) is None:
             raise ArgumentError(f"`{name}` must be an array, but is {describe(argument)}")
         self._unify(name, parameter.dtype, view.dtype)

@@ -11,6 +11,8 @@ from tiledsl import frontend
 from tiledsl.capability import Target
 from tiledsl.codegen.backend import Plan, Problem
 from tiledsl.errors import ArgumentError, Diagnostic
+from tiledsl.formats.passing import put_together
+from tiledsl.formats.quantized import Quantized
 from tiledsl.frontend import Binding, Definition
 from tiledsl.ir.expr import Sym
 from tiledsl.runtime import stages
@@ -191,6 +193,8 @@ def interpret(definition: Definition, call: Call, pins: Mapping[str, int]) -> di
     }
     views = {**call.views, **{name: view_of(name, array) for name, array in outputs.items()}}
     arguments = {**call.numbers, **{name: v.as_numpy() for name, v in views.items() if v}}
+    formatted = put_together(definition.signature, arguments)
+    arguments |= {name: w.dense() for name, w in formatted.items() if isinstance(w, Quantized)}
     mark_written(call)
     frontend.interpret(
         definition, call.binding, arguments, call.sizes, host_target(), pins, checked

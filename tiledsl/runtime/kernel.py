@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, TypeVar, overload
 from tiledsl import check
 from tiledsl.capability import Target, load_target
 from tiledsl.errors import ArgumentError, TargetError
+from tiledsl.formats.passing import returned, taken_apart
 from tiledsl.frontend import Definition
 from tiledsl.runtime.arguments import bind, by_name
 from tiledsl.runtime.arrays.cuda_arrays import is_a
@@ -64,6 +65,8 @@ class _Options:
     simulate: bool = False
     reference: bool = False
     pins: tuple[tuple[str, int], ...] = ()
+    plain: bool = False
+    """It takes sparse and quantized arguments only once they are taken apart."""
 
 
 class _Family:
@@ -98,6 +101,8 @@ class Kernel:
             return result
         if (result := replays.try_python_key(args, kwargs)) is not MISS:
             return result
+        if self.definition.signature.formatted and not self._options.plain:
+            return self._call_formatted(args, kwargs)
         with self._naming_errors():
             arguments = by_name(self.definition.signature, args, kwargs)
             if (through_torch := self._through_torch(arguments)) is None:
@@ -155,7 +160,7 @@ class Kernel:
         if options.reference or options.simulate:
             raise TargetError(f"{self!r} cannot be tuned: its time says nothing of a real chip")
         with self._naming_errors():
-            arguments = by_name(signature, args, kwargs)
+            arguments = taken_apart(signature, by_name(signature, args, kwargs))
             call = bind(signature, arguments)
             processor = choose_processor(call, options.target, simulate=False)
             if not isinstance(processor, Host | NvidiaGpu):
@@ -216,6 +221,17 @@ class Kernel:
 
         return divert(self, self._family.rule, arguments)
 
+    def _call_formatted(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Any:
+        signature = self.definition.signature
+        with self._naming_errors():
+            arguments = by_name(signature, args, kwargs)
+            plain = taken_apart(signature, arguments)
+        return returned(signature, arguments, self._plain(**plain))
+
+    @functools.cached_property
+    def _plain(self) -> Kernel:
+        return self._variant(replace(self._options, plain=True))
+
     def _call(
         self, arguments: dict[str, object], args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> Any:
@@ -241,7 +257,7 @@ class Kernel:
     ) -> tuple[Specialization, Problem, Plan]:
         signature = self.definition.signature
         with self._naming_errors():
-            call = bind(signature, by_name(signature, args, kwargs))
+            call = bind(signature, taken_apart(signature, by_name(signature, args, kwargs)))
             specializations = self._family.specializations
             special = specializations.get(call.binding, load_target(target), is_checked())
             problem = problem_of(call, special)

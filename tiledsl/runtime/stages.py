@@ -126,7 +126,8 @@ def warn(diagnostic: Diagnostic) -> None:
 
 
 def _leading_parts(definition: Definition, binding: Binding) -> dict[str, tuple[Sym, ...]]:
-    arrays = (a for a in definition.signature.arrays if a.variadic and a.name not in binding.absent)
+    declared = definition.signature.plain_arrays
+    arrays = (a for a in declared if a.variadic and a.name not in binding.absent)
     parts = {array.name: binding.group_dims(variadic_dim(array)) for array in arrays}
     return {name: dims for name, dims in parts.items() if len(dims) > 1}
 

@@ -75,4 +75,4 @@ def _outputs(signature: Signature) -> tuple[str, ...]:
 
 def _may_be_float(array: ArrayParameter) -> bool:
     choices = array.dtype.choices if isinstance(array.dtype, TypeVariable) else (array.dtype,)
-    return any(dtype.is_float for dtype in choices)
+    return not array.quantization and any(dtype.is_float for dtype in choices)

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from tiledsl.errors import ArgumentError
+from tiledsl.formats.passing import put_together
 from tiledsl.frontend.signature import ArrayParameter, Parameter, ScalarParameter
 from tiledsl.ir.types import Role
 from tiledsl.runtime.arguments import as_result, is_allocated
@@ -36,7 +37,8 @@ class Site:
         """The `Out`s that it allocates: those that the caller wants, and those that `rule` does."""
         self.results: list[str] = []
         """The `Out`s that the caller gets."""
-        for parameter in kernel.definition.signature.parameters:
+        signature = kernel.definition.signature
+        for parameter in (*signature.parameters, *signature.parts):
             name = parameter.name
             if isinstance(parameter, ArrayParameter) and parameter.role is Role.OUT:
                 self._output(parameter, arguments.get(name, parameter.default))
@@ -61,6 +63,8 @@ class Site:
         outputs = dict(zip(self.made, made, strict=True))
         values = self.arguments(operands) | outputs
         needed = {name: values.get(name, default) for name, default in self.rule.needs.items()}
+        parts = (part.name for part in self.kernel.definition.signature.parts)
+        needed |= {name: values.get(name) for name in parts if name.split(".")[0] in needed}
         context.tensors = [name for name in needed if isinstance(needed[name], torch.Tensor)]
         context.save_for_backward(*map(needed.pop, context.tensors))
         context.others = needed
@@ -77,6 +81,7 @@ class Site:
             )
         given = dict(zip(self.made, gradients, strict=True))
         needed = dict(zip(context.tensors, context.saved_tensors, strict=True), **context.others)
+        needed = put_together(self.kernel.definition.signature, needed)
         found = rule.gradients([given.get(name) for name in rule.outputs], needed)
         return tuple(map(found.get, self.operands))
 

@@ -1,0 +1,1 @@
+"""Sparse and quantized arrays, as their users hold them between calls."""

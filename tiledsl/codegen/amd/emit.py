@@ -66,13 +66,17 @@ def to_llvm(functions: Sequence[lanes.Function], target: Target) -> str:
 
 
 def _attributes(launch: Launch, target: Target) -> Attributes:
-    waves = launch.threads // target.warp_size * launch.blocks_per_core
+    resident = launch.threads // target.warp_size * launch.blocks_per_core
+    waves = -(-resident // _SIMDS[target.warp_size])
     return {
         "convergent": None,
         "nounwind": None,
         "amdgpu-flat-work-group-size": f"{launch.threads},{launch.threads}",
         # That so many must fit is what bounds the registers of each.
-        "amdgpu-waves-per-eu": str(-(-waves // _SIMDS[target.warp_size])),
+        "amdgpu-waves-per-eu": str(waves),
+        # Only a lone wave has room for more than the 256 ordinary registers. Otherwise LLVM would
+        # set half of them aside as accumulators, which little else can use.
+        **({"amdgpu-agpr-alloc": "0"} if waves > 1 else {}),
         **{f"amdgpu-no-{name}": "" for name in _UNUSED_INPUTS},
     }
 
@@ -86,6 +90,21 @@ def _atomic_operation(kind: AtomicKind, dtype: DType) -> str | None:
     return {AtomicKind.EXCHANGE: "xchg", AtomicKind.COMPARE_EXCHANGE: None}.get(kind, kind.value)
 
 
+def _sums_in_variables(body: lanes.Body) -> dict[Register, tuple[Register, ...]]:
+    """For each variable that is assigned a part of a matrix instruction's result, all parts."""
+    sums: dict[Register, tuple[Register, ...]] = {}
+    for op in lanes.walk(body):
+        if isinstance(op, amd.MatrixProduct):
+            sums |= dict.fromkeys(op.results, op.results)
+        elif isinstance(op, lanes.Assign):
+            moves = dict(zip(op.sources, op.results, strict=True))
+            for whole in dict.fromkeys(sums[x] for x in op.sources if x in sums):
+                copy = tuple(moves[part] for part in whole if part in moves)
+                if len(copy) == len(whole) and sums.keys().isdisjoint(copy):
+                    sums |= dict.fromkeys(copy, copy)
+    return sums
+
+
 class AmdEmitter(Emitter):
     narrowest_swap = I32
 
@@ -94,6 +113,26 @@ class AmdEmitter(Emitter):
         self._shared = shared
         self._thread = f.intrinsic("amdgcn.workitem.id.x", I32)
         self._lane = f.binary("and", self._thread, wave - 1)
+        self._sums = _sums_in_variables(function.body)
+
+    def _bundles(self, variables: Sequence[Register]) -> list[tuple[Register, ...]]:
+        present = set(variables)
+        sums = (self._sums.get(variable, (variable,)) for variable in variables)
+        pairs = zip(variables, sums, strict=True)
+        return list(dict.fromkeys(each if present.issuperset(each) else (v,) for v, each in pairs))
+
+    def joining(self, variables: Sequence[Register]) -> list[Value]:
+        """A sum lies in adjacent registers. With a phi for each, LLVM copies it in every loop."""
+        bundles = map(self.values, self._bundles(variables))
+        return [self.f.join(values) if len(values) > 1 else values[0] for values in bundles]
+
+    def joined(self, variables: Sequence[Register], phis: Sequence[Value]) -> None:
+        for bundle, phi in zip(self._bundles(variables), phis, strict=True):
+            self.define(bundle, self._parts(phi) if len(bundle) > 1 else [phi])
+
+    def _parts(self, vector: Value) -> list[Value]:
+        assert isinstance(vector.type, Vector)
+        return [self.f.extract(vector, place) for place in range(vector.type.count)]
 
     def _pointer(self, address: Address) -> Value:
         f, base = self.f, self.value(address.base)
@@ -124,8 +163,7 @@ class AmdEmitter(Emitter):
     def load(self, op: lanes.Load, unit: Int, count: int) -> list[Value]:
         f, type_, size = self.f, Vector(unit, count), count * unit.bits // 8
         place = self._pointer(op.address)
-        loaded = self._guarded(op.when, type_, lambda: f.load(type_, place, size))
-        return [f.extract(loaded, place) for place in range(count)]
+        return self._parts(self._guarded(op.when, type_, lambda: f.load(type_, place, size)))
 
     def store(self, op: lanes.Store, unit: Int, values: Sequence[Value]) -> None:
         f = self.f
@@ -169,6 +207,6 @@ class AmdEmitter(Emitter):
                 f.fence("acquire", "workgroup")
             case amd.MatrixProduct(results, a, b, c):
                 total = emit_product(f, instruction, *(f.join(self.values(x)) for x in (a, b, c)))
-                self.define(results, [f.extract(total, place) for place in range(len(results))])
+                self.define(results, self._parts(total))
             case _:
                 raise CompilerError(f"AMD's GPUs have no such {type(instruction).__name__}")

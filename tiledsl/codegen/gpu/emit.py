@@ -131,6 +131,13 @@ class Emitter(ABC):
     def define(self, registers: Iterable[Register], values: Iterable[Value]) -> None:
         self._values.update(zip(registers, values, strict=True))
 
+    def joining(self, variables: Sequence[Register]) -> list[Value]:
+        """What goes into the phis of these variables."""
+        return self.values(variables)
+
+    def joined(self, variables: Sequence[Register], phis: Sequence[Value]) -> None:
+        self.define(variables, phis)
+
     def is_read(self, register: Register) -> bool:
         return register in self._read
 
@@ -189,11 +196,11 @@ class Emitter(ABC):
                 self._branch(op)
             case lanes.While(condition, body):
                 carried = list(dict.fromkeys([condition, *_written_variables(body)]))
-                with self.f.repeat(lambda going, *_: going, self.values(carried)) as values:
-                    self.define(carried, values)
+                with self.f.repeat(lambda going, *_: going, self.joining(carried)) as values:
+                    self.joined(carried, values)
                     self._body(body)
-                    values[:] = self.values(carried)
-                self.define(carried, values)
+                    values[:] = self.joining(carried)
+                self.joined(carried, values)
             case _:
                 self.own(op)
 
@@ -204,10 +211,10 @@ class Emitter(ABC):
         def arm(body: lanes.Body) -> list[Value]:
             self.define(changed, before)
             self._body(body)
-            return self.values(changed)
+            return self.joining(changed)
 
         after = self.f.choose(condition, lambda: arm(branch.then), lambda: arm(branch.otherwise))
-        self.define(changed, after)
+        self.joined(changed, after)
 
     def _shuffle(self, op: lanes.Shuffle) -> Value:
         f, dtype = self.f, op.result.dtype

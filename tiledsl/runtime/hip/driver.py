@@ -67,7 +67,7 @@ class Device:
 def device(ordinal: int) -> Device:
     found = call("hipGetDeviceProperties", ordinal)
     # The name goes on with modes, as in gfx942:sramecc+:xnack-. The code suits all of them.
-    chip = found.gcnArchName.decode().partition(":")[0]
+    chip = found.gcnArchName.partition(":")[0]
     return Device(ordinal, chip, found.multiProcessorCount, found.warpSize)
 
 

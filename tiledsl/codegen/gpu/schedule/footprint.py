@@ -26,8 +26,11 @@ _OTHER_REGISTERS = 26
 _STORE_BUFFER_BYTES = 2048
 _BARRIER_BYTES = 256
 _GROUP = 8
+_LONG_LOOP = 40
 _EPILOGUE_REGISTERS = 24
 _PRODUCER_STEP_BYTES = 2048
+_ADDRESS_REGISTERS = 32
+"""For the places of the factors, where the consumers load them."""
 _FRAGMENT_REGISTERS = 40
 _FULL_ENOUGH = 0.9
 
@@ -105,7 +108,8 @@ class Footprint:
         staged = sum(sizing.bytes(dot.b) for dot in self.units if not work.is_loaded(dot.b))
         plain = [self._widened_factors(dot) for dot in work.dots if dot not in self.units]
         self._scratch = staged + (0 if ringed else loaded) + max([sizing.viewed_bytes(), *plain])
-        if self.units and not setting.target.has(ASYNC_COPY):
+        self._prefetches = bool(self.units) and not setting.target.has(ASYNC_COPY)
+        if self._prefetches:
             self._scratch += sum(map(self._moved_left_factor, self.units))
             # The next iteration's factors wait in registers.
             ahead = (s.op for s in work.steps if s.loops and s.op in work.factor_loads)
@@ -135,6 +139,7 @@ class Footprint:
     def _registers(self, words: int, threads: int) -> int:
         held = -(-words // threads) + self._column_registers
         fragments = 0 if self.is_asynchronous else _FRAGMENT_REGISTERS
+        fragments += _ADDRESS_REGISTERS * self._prefetches
         return held + fragments + max(_OTHER_REGISTERS, held // 6)
 
     def fit(self, warps: int, resident: int) -> Fit:
@@ -154,13 +159,6 @@ class Footprint:
             allowed = register_budget(target, warps, resident, self.in_bulk, rotating)
             if self.is_chained and self.is_asynchronous and rotating <= allowed.consumer:
                 schedule = replace(schedule, rotates=True, registers=rotating)
-            keeping = (
-                schedule.registers
-                + sum(map(self.sizing.bytes, setting.work.lasting)) // 4 // holders
-            )
-            most = register_budget(target, warps, resident, self.in_bulk, keeping).consumer
-            if schedule.registers < keeping <= most and setting.pins.get("keep", 1) == 1:
-                schedule = replace(schedule, keeps_factors=True, registers=keeping)
             spilled = max(registers - allowed.consumer, 0) + max(
                 self._producer_registers - allowed.producer, 0
             )
@@ -201,4 +199,12 @@ class Footprint:
         slots = self.setting.target.cores * schedule.blocks_per_core
         # Without rotation, groups that start each program together never get out of step.
         is_steady = schedule.rotates or not self.is_chained
-        return is_steady and self.programs >= _FULL_ENOUGH * 2 * -(-pairs // slots) * slots
+        # A long program hides the start of its block.
+        is_short = (
+            max(self.sizing.count(step.loops) for step in self.setting.work.steps) < _LONG_LOOP
+        )
+        return (
+            is_steady
+            and is_short
+            and self.programs >= _FULL_ENOUGH * 2 * -(-pairs // slots) * slots
+        )

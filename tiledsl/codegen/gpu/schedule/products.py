@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 
-from tiledsl.capability import Home, Target
+from tiledsl.capability import ASYNC_COPY, Home, Target
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
 from tiledsl.codegen.gpu.schedule.footprint import Footprint
 from tiledsl.codegen.gpu.schedule.timing import product_time
@@ -19,6 +19,8 @@ from tiledsl.ir.expr import Sym
 
 _ROWS = (16, 64, 128, 192, 256)
 _COLUMNS = (32, 64, 80, 96, 128, 176, 192, 256)
+_EVEN_COLUMNS = (32, 64, 128, 256)
+"""For threads that load a factor themselves, so that each has the same share."""
 _SUMMED_BYTES = (64, 128, 256)
 _PLAIN_SIZES, _PLAIN_DEPTHS = (4, 16, 32, 64, 128), (4, 16, 32)
 _MOST_BLOCKINGS = 256
@@ -35,7 +37,7 @@ class Candidate:
 
 
 def candidates(setting: Setting) -> Iterator[Candidate]:
-    options = {block.size: _sizes(setting.work, block) for block in setting.free}
+    options = {block.size: _sizes(setting, block) for block in setting.free}
     has_units, pins = any(isinstance(op, UnitDot) for op in setting.work.dots), setting.pins
     warps = [pins["warps"]] if "warps" in pins else [4, 8, 12] if has_units else [4, 8]
     residents = [pins["resident"]] if "resident" in pins else [1, 2]
@@ -89,7 +91,8 @@ def _search(question: _Question) -> Candidate | None:
     return min(fitting, key=lambda candidate: candidate.seconds, default=None)
 
 
-def _sizes(work: Work, block: ops.Block) -> list[int]:
+def _sizes(setting: Setting, block: ops.Block) -> list[int]:
+    work, has_copies = setting.work, setting.target.has(ASYNC_COPY)
     lengths = {
         over.length
         for over in work.ranges
@@ -108,10 +111,9 @@ def _sizes(work: Work, block: ops.Block) -> list[int]:
             if not isinstance(dot, UnitDot):
                 found = _PLAIN_DEPTHS if axis == "summed" else _PLAIN_SIZES
             elif axis == "summed":
-                found = tuple(
-                    size // dot.a.dtype.itemsize
-                    for size in _SUMMED_BYTES[Home.SHARED in dot.unit.b_homes :]
-                )
+                # Threads that fill a buffer themselves meet in no bank only if its rows span all.
+                is_wide = Home.SHARED in dot.unit.b_homes or not has_copies
+                found = tuple(size // dot.a.dtype.itemsize for size in _SUMMED_BYTES[is_wide:])
             else:
-                found = _ROWS if axis == "rows" else _COLUMNS
+                found = _ROWS if axis == "rows" else _COLUMNS if has_copies else _EVEN_COLUMNS
     return sorted({-(-size // block.multiple_of) * block.multiple_of for size in found})

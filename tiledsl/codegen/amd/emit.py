@@ -10,7 +10,15 @@ from tiledsl.codegen.amd import instructions as amd
 from tiledsl.codegen.amd.emit_matrices import emit_product
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.emit import Emitter
-from tiledsl.codegen.gpu.lanes import Address, Immediate, Instruction, Operand, Space, Special
+from tiledsl.codegen.gpu.lanes import (
+    Address,
+    Immediate,
+    Instruction,
+    Operand,
+    Register,
+    Space,
+    Special,
+)
 from tiledsl.codegen.gpu.launch import Launch
 from tiledsl.codegen.llvm.builder import Function
 from tiledsl.codegen.llvm.module import Attributes, Module

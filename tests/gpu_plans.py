@@ -14,21 +14,10 @@ on_hopper = pytest.mark.parametrize(
 )
 
 
-class _Planned(Exception):
-    pass
-
-
 def planned(kernel, *args, target="sm_90", **kwargs):
     """The plan and the target of a call, which goes no further."""
-    real = NvidiaBackend.plan
-
-    def plan(backend, ir, table, problem, pins):
-        raise _Planned(real(backend, ir, table, problem, pins), table)
-
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(_Planned) as stopped:
-        patch.setattr(NvidiaBackend, "plan", plan)
-        kernel.schedule().compile(target, *args, **kwargs)
-    return stopped.value.args
+    special, _, plan = kernel._planned(target, args, kwargs)
+    return plan, special.target
 
 
 def schedule_of(kernel, *args, **kwargs):

@@ -8,7 +8,7 @@ from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
 
-OPTIONS = ("stages", "warps", "resident", "splits", "keep")
+OPTIONS = ("stages", "warps", "resident", "splits")
 """What can be pinned besides block sizes. A target that has no use for one ignores it."""
 
 

@@ -8,17 +8,25 @@ loop n:                                   loop n:
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
-from tiledsl.codegen.gpu.staged import PaddedAccess, sizes
+from tiledsl.codegen.gpu.staged import Issue, PaddedAccess, Padding, sizes
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.conditions import Compare, Condition, Junction, all_of, at_most
 from tiledsl.ir.expr import Apply, Coord, Expr, Operator
-from tiledsl.ir.traversal import bound_symbols, clone, definitions, map_regions, walk
-from tiledsl.ir.types import Shape
+from tiledsl.ir.traversal import (
+    bound_symbols,
+    clone,
+    definitions,
+    map_regions,
+    replace_values,
+    walk,
+)
+from tiledsl.ir.types import Shape, Value
 
 
 def conjuncts(condition: Condition, bounds: Bounds) -> Iterator[Condition]:
@@ -124,11 +132,59 @@ def _usual(body: ops.Region, bounds: Bounds) -> Iterator[tuple[Condition, Shape]
             case ops.Load() | ops.Store() | ops.Atomic() if isinstance(op.access, PaddedAccess):
                 conditions = *op.access.when, *op.access.exists
                 yield from ((condition, op.access.shape) for condition in conditions)
-            case ops.Map(_, primitives.SELECT, (flag, chosen, other)) if flag.shape and isinstance(
-                holds := made.get(flag), ops.Holds
-            ):
-                # The branch that is a mere number is taken to be the filler.
-                if bool(chosen.shape) != bool(other.shape):
-                    usual = holds.condition if chosen.shape else holds.condition.negated()
-                    parts = conjuncts(usual, bounds.over(flag.shape))
-                    yield from ((part, flag.shape) for part in parts)
+            case ops.Map() if mask := _mask(op, made):
+                shape = op.operands[0].shape
+                yield from ((part, shape) for part in conjuncts(mask[0], bounds.over(shape)))
+
+
+def _mask(op: ops.Op, made: Mapping[Value, ops.Op]) -> tuple[Condition, Value] | None:
+    """For a select by position between a tile and a number: when it gives the tile, and that."""
+    if not isinstance(op, ops.Map) or op.primitive is not primitives.SELECT:
+        return None
+    flag, chosen, other = op.operands
+    holds = made.get(flag)
+    if (
+        not flag.shape
+        or not isinstance(holds, ops.Holds)
+        or bool(chosen.shape) == bool(other.shape)
+    ):
+        return None
+    return (holds.condition, chosen) if chosen.shape else (holds.condition.negated(), other)
+
+
+def skip_idle_masks(region: ops.Region, bounds: Bounds) -> ops.Region:
+    """Puts each remaining mask of a product's tile under a branch: few blocks need them all."""
+    made = definitions(region)
+    shapes = {op.result.shape for op in walk(region) if isinstance(op, Issue)}
+
+    def guarded(body: ops.Region, bounds: Bounds) -> ops.Region:
+        b = Builder()
+        standing_in: dict[Value, Value] = {}
+        for op in body.ops:
+            inner, after = bounds.entering(op), bounds.after(op)
+            op = map_regions(replace_values(op, standing_in), partial(guarded, bounds=inner))
+            mask = (
+                _mask(op, made) if isinstance(op, ops.Map) and op.result.shape in shapes else None
+            )
+            if mask and isinstance(op, ops.Map) and mask[1].shape == op.result.shape:
+                shape = op.operands[0].shape
+                tests = [
+                    everywhere(part, shape, bounds)
+                    for part in conjuncts(mask[0], bounds.over(shape))
+                ]
+                if all(tests):
+                    # Then no copy of the tile without its mask has to stay alive.
+                    standing_in |= {mask[1]: op.result} if isinstance(op, Padding) else {}
+                    masking = replace(op, result=replace(op.result))
+                    idle, busy = (
+                        ops.Region(yields=(mask[1],)),
+                        ops.Region((masking,), (), (masking.result,)),
+                    )
+                    op = ops.If(
+                        (op.result,), b.holds(all_of(*filter(None, tests))), idle, busy, at=op.at
+                    )
+            b.add(op)
+            bounds = after
+        return replace(body, ops=tuple(b.ops))
+
+    return guarded(region, bounds)

@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tiledsl.codegen.gpu.staged import PaddedAccess, UnitDot
+from tiledsl.codegen.gpu.staged import PaddedAccess, Padding, UnitDot
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.builder import Builder
@@ -75,7 +75,9 @@ def pad(region: ops.Region, capacity: Mapping[Expr, int]) -> ops.Region:
                 return b.cast(masked(b, wide, axis, 0.0), value.dtype)
         line = tuple(extent if i == axis else ONE for i, extent in enumerate(value.shape))
         inside = b.holds(present(value.shape, axis), line)
-        return b.map(primitives.SELECT, inside, value, b.constant(filler, value.dtype))
+        given = inside, value, b.constant(filler, value.dtype)
+        b.add(Padding(result := replace(value), primitives.SELECT, given))
+        return result
 
     def factor(b: Builder, value: Value, axis: int) -> Value:
         """A factor whose padding along the summed axis is zero. A load can see to that itself."""

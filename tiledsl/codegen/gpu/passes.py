@@ -10,7 +10,7 @@ from tiledsl.codegen.gpu.coarse import Approximations, coarsen
 from tiledsl.codegen.gpu.counting import count_from_zero
 from tiledsl.codegen.gpu.deferral import defer_sums
 from tiledsl.codegen.gpu.facts import Facts, host_scalars
-from tiledsl.codegen.gpu.masks import drop_proved_masks, specialize_interiors
+from tiledsl.codegen.gpu.masks import drop_proved_masks, skip_idle_masks, specialize_interiors
 from tiledsl.codegen.gpu.ordering import ordered_memory
 from tiledsl.codegen.gpu.overlap import overlap_products
 from tiledsl.codegen.gpu.padding import capacities, pad
@@ -76,6 +76,7 @@ def prepare(
         consumer = transposing(stage_misfits(consumer), facts, schedule.warps * chip.warp_size)
         consumer = prefetch(consumer, written)
     consumer = simplify(specialize_interiors(consumer, bounds))
+    consumer = skip_idle_masks(consumer, bounds)
     verify_waits(consumer)
     return Prepared(roles.producer, consumer, steps, written, ordered)
 

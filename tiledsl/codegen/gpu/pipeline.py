@@ -23,7 +23,6 @@ from tiledsl.codegen.gpu.accesses import beyond_edges, contiguous_axis, vector_w
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.masks import everywhere
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
-from tiledsl.codegen.gpu.schedule.work import lasting_factors
 from tiledsl.codegen.gpu.staged import (
     Acquire,
     Await,
@@ -84,8 +83,7 @@ class Roles:
 def split_roles(
     region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies, schedule: GridSchedule
 ) -> Roles:
-    kept = set(lasting_factors(region) if schedule.keeps_factors else ())
-    pipeliner = _Pipeliner(region, bounds, facts, copies, kept)
+    pipeliner = _Pipeliner(region, bounds, facts, copies)
     if not pipeliner.dots:
         return Roles(None, region)
     staged = prune(pipeliner.staged(region))
@@ -102,11 +100,7 @@ def split_roles(
 
 
 class _Pipeliner:
-    def __init__(
-        self, region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies, kept: set[Value]
-    ) -> None:
-        """`kept` are loaded left factors that go to registers all the same."""
-        self._kept = kept
+    def __init__(self, region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies) -> None:
         self.dots = [op for op in walk(region) if isinstance(op, UnitDot)]
         self._facts, self._copies = facts, copies
         self._made = definitions(region)
@@ -137,7 +131,7 @@ class _Pipeliner:
                 contiguous_axis(load.access, self._facts) if isinstance(load, ops.Load) else None
             )
             contiguous = 1 if along is None else along
-        if is_left and not transposed and (value in self._kept or not isinstance(load, ops.Load)):
+        if is_left and not transposed and not isinstance(load, ops.Load):
             contiguous = None
         if (value, contiguous) not in self._homes:
             self._homes[value, contiguous] = self._home(value, contiguous)

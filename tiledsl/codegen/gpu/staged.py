@@ -42,6 +42,11 @@ class PaddedAccess(ops.Access):
 
 
 @dataclass(frozen=True, eq=False)
+class Padding(ops.Map):
+    """A select that changes only elements that do not exist, so it can stand in for its operand."""
+
+
+@dataclass(frozen=True, eq=False)
 class UnitDot(ops.Dot):
     """A product that a matrix unit will compute."""
 

@@ -40,8 +40,6 @@ class GridSchedule:
     order: Order = field(default_factory=Order)
     rotates: bool = False
     """A product that feeds only an accumulator is put off by one iteration."""
-    keeps_factors: bool = False
-    """A left factor that a whole loop uses is read into registers once."""
     prediction: Prediction = field(default_factory=Prediction, repr=False, compare=False)
 
     def leaner(self) -> GridSchedule | None:

@@ -21,15 +21,16 @@ _COALESCED = 2.2
 """Cores that load the same tile at about the same time share one read of the cache."""
 _DERIVED_INSTRUCTIONS = 3
 _SHARED_BYTES_PER_CLOCK, CORE_BYTES_PER_CLOCK = 128, 64
-_BAND_ELEMENTS = 2048
+_BAND_ELEMENTS, _WARP_ROWS = 2048, 16
 _ISSUE_STALLS = 1.25
 _ALONE, _IN_STEP, _TWO_BLOCKS = 1.3, 1.15, 1.15
 """What it costs to have one group of warps, groups that move together, or two blocks on a core."""
 
 # In clocks of one core.
 LOAD_LATENCY = 750
-_PRODUCT, _CHAINED_ITERATION = 20, 1150
-_PROGRAM, _CHAINED_PROGRAM, _NEW_BLOCK, _CLIPPED = 600, 2500, 1000, 1000
+_PRODUCT, _CHAINED_ITERATION, _THIRD_GROUP = 20, 850, 170
+_SECOND_BAND = 1100
+_PROGRAM, _CHAINED_PROGRAM, _NEW_BLOCK, _CLIPPED = 600, 3600, 2500, 2500
 
 
 def _overlapped(a: float, b: float, sharpness: int = 4) -> float:
@@ -113,9 +114,7 @@ def _matrix_clocks(footprint: Footprint, schedule: GridSchedule) -> float:
         if isinstance(dot := step.op, UnitDot):
             operations = 2 * sizing.elements(dot.a.shape) * sizing.extent(dot.b.shape[1])
             down, across, idle = footprint.split(dot, schedule.warps)
-            is_read = work.is_loaded(dot.a) and not (
-                schedule.keeps_factors and dot.a in work.lasting
-            )
+            is_read = work.is_loaded(dot.a)
             # Each instruction, or else each warp, reads its own copy of a factor in shared memory.
             readers = (
                 sizing.extent(dot.a.shape[0]) // dot.unit.m if footprint.is_asynchronous else down
@@ -190,11 +189,15 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
         busy += iterations * LOAD_LATENCY / together**2
     if footprint.is_chained:
         # A group does its products and its arithmetic mostly in turn. The others fill the gaps.
-        turns = (matrix * (0.55 if schedule.rotates else 1) + vector) / groups
+        turns = (matrix * (0.7 if schedule.rotates else 1) + vector) / groups
         turns += iterations * _CHAINED_ITERATION / together
         busy = _overlapped(
             busy, turns * (_IN_STEP if schedule.persistent and not schedule.rotates else 1)
         )
+        rows = max(sizing.extent(dot.result.shape[0]) for dot in footprint.units)
+        bands = rows // (schedule.warps * _WARP_ROWS) if footprint.is_asynchronous else 1
+        busy += iterations * (_THIRD_GROUP * (groups > 2) + _SECOND_BAND * (bands > 1))
+        busy += iterations * _THIRD_GROUP * (not footprint.is_asynchronous)
     steady = _overlapped(busy, loading, 8)
     edges = _edge_clocks(footprint, schedule, vector / max(iterations, 1))
     program = steady + edges if together == 1 else _overlapped(steady, edges, 2) * _TWO_BLOCKS

@@ -65,10 +65,6 @@ class Work:
         """The most axes along which any one tile runs."""
         return max(sum(extent != ONE for extent in shape) for shape in self.shapes)
 
-    @cached_property
-    def lasting(self) -> list[Value]:
-        return lasting_factors(ops.Region(self.grids[:1]))
-
     def is_loaded(self, value: Value) -> bool:
         """Whether this is just what a load gave, perhaps transposed."""
         op = self.made.get(value)
@@ -129,14 +125,6 @@ def work_of(grid: ops.Grid) -> Work:
     peaks = tuple(tiles for tiles in live if not any(tiles < other for other in live))
     grids = tuple(step.op for step in steps if isinstance(step.op, ops.Grid))
     return Work(grids, steps, peaks, definitions(region))
-
-
-def lasting_factors(region: ops.Region) -> list[Value]:
-    """The left factors of matrix units that are loaded outside the loop that multiplies them."""
-    steps = list(_steps(region, ()))
-    depths = {s.op.result: len(s.loops) for s in steps if isinstance(s.op, ops.Load)}
-    dots = ((s.op, len(s.loops)) for s in steps if isinstance(s.op, UnitDot))
-    return list(dict.fromkeys(dot.a for dot, depth in dots if depths.get(dot.a, depth) < depth))
 
 
 def _steps(region: ops.Region, loops: tuple[ops.Range | None, ...]) -> Iterator[Step]:

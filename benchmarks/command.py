@@ -82,6 +82,8 @@ def main() -> None:
         parser.error(f"there is no row {unknown[0]}; there are {', '.join(row_names())}")
     if min([options.rounds, *(options.threads or ())]) < 1:
         parser.error("--rounds and --threads must be at least 1")
+    if options.json and (options.json.is_dir() or not os.access(options.json.parent, os.W_OK)):
+        parser.error(f"cannot write {options.json}")
 
     chosen = {}
     for name in options.rows or row_names():

@@ -6,6 +6,7 @@ from torch.nn import functional
 import tiledsl as tile
 from benchmarks.harness import Case, Row
 from benchmarks.on_cpu import agrees_with, normal
+from examples.quickstart import softmax
 from tiledsl import In, Out, f32, kernels
 
 M, N = tile.dims("M N")
@@ -19,7 +20,7 @@ def bias_gelu(x: In[f32, M, N], bias: In[f32, N], y: Out[f32, M, N]):
 
 
 OPERATIONS = {
-    "softmax": (kernels.softmax, 0, lambda x: torch.softmax(x, -1)),
+    "softmax": (softmax, 0, lambda x: torch.softmax(x, -1)),
     "layer norm": (kernels.layer_norm, 2, lambda x, w, b: functional.layer_norm(x, w.shape, w, b)),
     "RMS norm": (kernels.rms_norm, 1, lambda x, w: functional.rms_norm(x, w.shape, w, 1e-6)),
     "bias and GELU": (bias_gelu, 1, lambda x, b: functional.gelu(x + b, approximate="tanh")),

@@ -10,6 +10,7 @@ from tiledsl.codegen.cpu.arithmetic import Arithmetic
 from tiledsl.codegen.cpu.arrays import Arrays, Place
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.costs import element_cost
+from tiledsl.codegen.cpu.divisions import by_alignment
 from tiledsl.codegen.cpu.fusion import Elementwise
 from tiledsl.codegen.cpu.memory import Accesses, Memory
 from tiledsl.codegen.cpu.nests import Nests, Point, Strip
@@ -17,7 +18,7 @@ from tiledsl.codegen.cpu.symbols import Symbols
 from tiledsl.codegen.cpu.workspace import Workspace, last_axis
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops
-from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, coords
+from tiledsl.ir.expr import ONE, ZERO, Apply, Coord, Expr, Operator, cdiv, coords
 from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import operands
 from tiledsl.ir.types import Value
@@ -87,6 +88,9 @@ class Tiles:
                 inner = self._subscripts(index, point, strip)
                 if permutation(op) is not None:
                     return self.element(source, inner, strip)
+                if _only_repeats(op):
+                    inner = tuple(by_alignment(position, strip.lanes) for position in inner)
+                    return self.read(self.buffers[source], inner, strip)
                 return self.accesses.read_anywhere(self.buffers[source], inner, strip.lanes)
             case ops.Load(_, access, fill):
                 place = self.locate(access, point, strip)
@@ -175,6 +179,20 @@ class Tiles:
                     axes = {axis for v in whole for axis in self._adjacent(v, known)}
             known[value] = {a for a in axes if a is not None and value.shape[a] != ONE}
         return known[value]
+
+
+def _only_repeats(view: ops.View) -> bool:
+    """Whether each axis takes the elements of its source in order, some number of times each."""
+
+    def repeats(subscript: ops.Subscript, extent: Expr) -> bool:
+        match subscript:
+            case Coord(axis):
+                return extent == view.result.shape[axis]
+            case Apply(Operator.FLOORDIV, Coord(axis), times) if (times.constant or 0) > 0:
+                return extent == cdiv(view.result.shape[axis], times)
+        return False
+
+    return all(map(repeats, view.index, view.source.shape))
 
 
 def _at(point: Point) -> dict[Coord, Expr]:

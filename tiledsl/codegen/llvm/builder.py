@@ -194,11 +194,8 @@ class Function:
         type_ = base.type if isinstance(base.type, Vector) else base.type.like(index.type)
         return self._emit(type_, f"getelementptr {unit}, {base}, {index}")
 
-    def load(
-        self, type_: Type, address: Value, align: int | None = None, *, invariant: bool = False
-    ) -> Value:
-        note = f", !invariant.load !{self.module.node()}" if invariant else ""
-        return self._emit(type_, f"load {type_}, {address}{_aligned(align)}{note}")
+    def load(self, type_: Type, address: Value, align: int | None = None) -> Value:
+        return self._emit(type_, f"load {type_}, {address}{_aligned(align)}")
 
     def store(self, value: Value, address: Value, align: int | None = None) -> None:
         self._emit(VOID, f"store {value}, {address}{_aligned(align)}")

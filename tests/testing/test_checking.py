@@ -181,7 +181,6 @@ def test_an_error_of_the_reference_names_the_call():
         ),
         (np.add, {}, tile.ArgumentError, "takes a kernel first"),
         (increment, {}, Undrawable, "`step` has no default"),
-        (accepted.int4_linear, {}, Undrawable, "`w` is sparse or quantized"),
         (accepted.attention, {"given": {"H": 3, "G": 2}}, Undrawable, "no sizes"),
     ],
 )

@@ -11,6 +11,7 @@ from tiledsl.explain.model import GridReport, Remark, by_line
 from tiledsl.explain.products import no_unit
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Expr
+from tiledsl.ir.pruning import prune
 from tiledsl.ir.traversal import walk
 
 
@@ -28,7 +29,7 @@ def report(plan: Plan, target: Target) -> tuple[dict[str, int], list[GridReport]
 
 
 def _remarks(grid: ops.Grid, choices: Choices, target: Target) -> Iterator[Remark]:
-    for op in walk(grid.body):
+    for op in walk(prune(grid.body)):
         if isinstance(op, ops.Dot):
             yield _product(op, choices, target)
         elif isinstance(op, ops.Load | ops.Store) and op.access.shape:

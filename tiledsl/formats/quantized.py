@@ -50,7 +50,10 @@ class Quantized:
         self.scales = self._one_for_each_group("scales", scales)
         self.zeros = self._zero_points(*points) if points else None
         # It has the shape and no memory, and stands for the whole in a call.
-        self._outline = library(codes).broadcast_to(arrays.beside(codes, np.uint8(0)), self.shape)
+        xp = library(codes)
+        self._outline = xp.broadcast_to(
+            xp.zeros((), dtype=xp.uint8, device=codes.device), self.shape
+        )
 
     def dense(self) -> Array:
         """The values, as `f32`, in the library and on the device of the codes."""

@@ -14,6 +14,8 @@ from hypothesis import strategies as st
 
 from tiledsl.capability.target import Target
 from tiledsl.errors import ArgumentError
+from tiledsl.formats.quantized import quantize
+from tiledsl.formats.sparse import prune24
 from tiledsl.frontend import Binding, Definition, translate
 from tiledsl.frontend.signature import (
     REQUIRED,
@@ -26,12 +28,13 @@ from tiledsl.frontend.signature import (
 )
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.conversion import convert
-from tiledsl.ir.dtypes import DType, integer_range
+from tiledsl.ir.dtypes import DType, f32, integer_range
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.primitives import Elements
 from tiledsl.ir.types import Refinement, Role
 from tiledsl.testing import contents
 from tiledsl.testing.guarded import GuardedArray, Layout, layouts, poison
+from tiledsl.testing.references import marking_sparse
 from tiledsl.testing.sizes import Choices, usual_sizes
 from tiledsl.testing.traits import IndexUse, Traits
 
@@ -48,7 +51,7 @@ class Undrawable(ArgumentError):
 @dataclass(frozen=True)
 class Example:
     others: Mapping[str, object]
-    """The scalars and constants, and None for each optional argument that is left out."""
+    """The scalars, constants and quantized arrays, and None for each argument that is left out."""
     arrays: Mapping[str, Elements]
     layouts: Mapping[str, Layout]
     dims: Mapping[str, int]
@@ -58,7 +61,8 @@ class Example:
         return {name: GuardedArray(a, self.layouts[name]) for name, a in self.arrays.items()}
 
     def arguments(self, placed: Mapping[str, GuardedArray]) -> dict[str, object]:
-        return {**{name: guarded.array for name, guarded in placed.items()}, **self.others}
+        arrays = {name: guarded.array for name, guarded in placed.items()}
+        return {**marking_sparse(arrays, self.traits.kernel.arrays), **self.others}
 
     def __str__(self) -> str:
         lines = [", ".join(f"{name}={size}" for name, size in self.dims.items())]
@@ -97,8 +101,6 @@ class Examples:
             listed = ", ".join(sorted(signature.names))
             raise ArgumentError(f"{definition.name} has no `{unknown[0]}`, only {listed}")
         for array in signature.arrays:
-            if array.quantization or array.refinement is Refinement.SPARSE_2_4:
-                raise Undrawable(f"`{array.name}` is sparse or quantized, and none can be drawn")
             if given.get(array.name) is not None and not callable(given[array.name]):
                 raise ArgumentError(f"give `{array.name}` as a function (rng, shape) -> array")
         for constant in signature.constants:
@@ -131,9 +133,14 @@ class Examples:
         present = [array for array in signature.arrays if array.name not in binding.absent]
         for array, shape in _shapes(draw, present, sizes):
             name, dtype = array.name, binding.dtype(array.dtype)
+            if array.quantization:
+                choices.fix(name, self._quantized(draw, array, shape))
+                continue
             is_data = not (array.refinement or name in traits.index_uses or name in self._given)
             placements[name] = draw(layouts(len(shape), is_data and array.role is Role.IN))
             elements = self._contents(draw, array, dtype, shape, sizes, traits)
+            if array.refinement is Refinement.SPARSE_2_4 and array.role is not Role.OUT:
+                elements = prune24(elements).dense()
             arrays[name] = GuardedArray(elements, placements[name]).array.copy()
         others = {
             p.name: choices.values[p.name] for p in signature.parameters if p.name not in arrays
@@ -182,6 +189,17 @@ class Examples:
             case _ if parameter.optional and (stays or choices.draw(st.booleans())):
                 choices.fix(name, None)
 
+    def _quantized(self, draw: st.DrawFn, array: ArrayParameter, shape: tuple[int, ...]) -> object:
+        format = array.quantization
+        assert format
+        if callable(make := self._given.get(array.name)):
+            values = np.broadcast_to(make(draw(contents.generators), shape), shape)
+        else:
+            values = draw(contents.data(f32, shape, finite=True))
+        zeros = format.takes_zeros and draw(st.booleans())
+        values = convert(values, f32)
+        return quantize(values, format.codes, format.group, scale=format.scale, zeros=zeros)
+
     def _contents(
         self,
         draw: st.DrawFn,
@@ -197,7 +215,7 @@ class Examples:
             made = np.asarray(make(draw(contents.generators), shape))
             return convert(np.broadcast_to(made, shape), dtype)
         use = traits.index_uses.get(array.name)
-        if use is None and array.refinement is None:
+        if array.refinement is Refinement.SPARSE_2_4 or not (use or array.refinement):
             # Whether a `dot` ever multiplies a masked NaN by 0 depends on the block sizes.
             return draw(contents.data(dtype, shape, finite=traits.has_dot))
         use = use or IndexUse()

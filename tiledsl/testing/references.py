@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Protocol
 
 import numpy as np
 
 from tiledsl.errors import ArgumentError
-from tiledsl.frontend.signature import REQUIRED, ConstantParameter, Signature
+from tiledsl.formats.quantized import Quantized
+from tiledsl.formats.sparse import around
+from tiledsl.frontend.signature import REQUIRED, ArrayParameter, ConstantParameter, Signature
 from tiledsl.ir.dtypes import DTYPES
 from tiledsl.ir.primitives import Elements
-from tiledsl.ir.types import Role
+from tiledsl.ir.types import Array, Refinement, Role
 from tiledsl.runtime.kernel import Kernel
 
 NARROW_FLOATS = {dtype.numpy for dtype in DTYPES.values() if dtype.is_narrow_float}
@@ -40,7 +42,7 @@ class ReferenceMode:
     def __call__(
         self, arrays: Mapping[str, Elements], others: Mapping[str, object]
     ) -> dict[str, Elements]:
-        self._kernel(**arrays, **others)
+        self._kernel(**marking_sparse(arrays, self._signature.arrays), **others)
         written = _named(self._signature, Role.OUT) + _named(self._signature, Role.INOUT)
         return {name: arrays[name] for name in written if name in arrays}
 
@@ -70,6 +72,7 @@ class Function:
         self, arrays: Mapping[str, Elements], others: Mapping[str, object]
     ) -> dict[str, Elements]:
         values = {**arrays, **others}
+        values |= {name: w.dense() for name, w in others.items() if isinstance(w, Quantized)}
         with np.errstate(all="ignore"):
             returned = self._function(
                 *(values[name] for name in self._positional),
@@ -91,6 +94,14 @@ class Function:
     def admit(self, array: Elements) -> Elements:
         """NumPy would add narrow floats up in their own dtype, and lose most of the sum."""
         return array.astype(np.float32 if array.dtype in NARROW_FLOATS else array.dtype)
+
+
+def marking_sparse(
+    arrays: Mapping[str, Elements], declared: Iterable[Array | ArrayParameter]
+) -> dict[str, object]:
+    """The same memory, as a call takes it."""
+    sparse = {array.name for array in declared if array.refinement is Refinement.SPARSE_2_4}
+    return {name: around(array) if name in sparse else array for name, array in arrays.items()}
 
 
 def _named(signature: Signature, role: Role) -> list[str]:

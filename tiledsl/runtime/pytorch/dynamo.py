@@ -11,7 +11,10 @@ from typing import Any
 import numpy as np
 import torch
 
+from tiledsl.formats.quantized import Quantized
+from tiledsl.formats.sparse import Sparse24, around
 from tiledsl.ir.dtypes import DTYPES, DType
+from tiledsl.language.helpers import HELPERS, Helper
 from tiledsl.runtime.pytorch.names import KERNELS
 
 _PLAIN = torch.Tensor, bool, int, float, str, torch.SymInt, torch.SymFloat, torch.SymBool
@@ -44,15 +47,24 @@ def _packed(argument: Any) -> object:
         return argument
     if type(argument) in (tuple, list):
         return type(argument)([_packed(part) for part in argument])
+    if isinstance(argument, DType):
+        return {_KEPT: _keep_dtype(argument.name)}
+    if isinstance(argument, Sparse24):
+        return {"sparse": argument._elements}
+    if isinstance(argument, Quantized):
+        parts = [argument.codes, argument.scales, argument.zeros]
+        form = [argument.dtype.name, list(argument.group), argument.shape[-1]]
+        return {"quantized": parts, "form": form}
     # Dynamo guards on the identity of what `id` is asked about.
-    name = (
-        _keep_dtype(argument.name) if isinstance(argument, DType) else _keep(argument, id(argument))
-    )
-    return {_KEPT: name}
+    return {_KEPT: _keep(id(argument), None if isinstance(argument, Helper) else argument)}
 
 
 def _unpacked(argument: Any) -> object:
     match argument:
+        case {"sparse": elements}:
+            return around(elements)
+        case {"quantized": parts, "form": [dtype, group, length]}:
+            return Quantized(*parts, group=tuple(group), dtype=DTYPES[dtype], length=length)
         case dict():
             return _kept[argument[_KEPT]]
         case tuple():
@@ -63,8 +75,9 @@ def _unpacked(argument: Any) -> object:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _keep(value: object, identity: int) -> str:
-    _kept[name := f"{identity:x}"] = value
+def _keep(identity: int, value: object) -> str:
+    """A helper comes as None, since torch 2.11 passes no instance of our classes to this."""
+    _kept[name := f"{identity:x}"] = HELPERS[identity] if value is None else value
     return name
 
 

@@ -246,3 +246,39 @@ def sample(logits, seed, temperature=1.0, top_k=0, top_p=1.0):
         passes = ((top_k == 0) | (count < top_k)) & ((top_p >= 1) | (mass < top_p))
         tokens[row] = np.argmax(np.where(passes, logits[row] / temperature + noise[row], -np.inf))
     return tokens
+
+
+def sparse_linear(x, w):
+    return x @ w.T
+
+
+def int4_linear(x, w):
+    return x @ w.T
+
+
+def fp8_linear(x, w, scale=1.0):
+    return x @ w.T * scale
+
+
+def quantize_fp8(x):
+    """The codes are not yet rounded."""
+    starts = np.arange(0, x.shape[1], 128)
+    scales = np.maximum.reduceat(np.abs(x), starts, axis=1) / 448
+    return x / _for_each(np.where(scales == 0, 1, scales), x.shape, (1, 128)), scales
+
+
+def scaled_fp8_linear(x, x_scales, w, w_scales):
+    x = x * _for_each(x_scales, x.shape, (1, 128))
+    return x @ (w * _for_each(w_scales, w.shape, (128, 128))).T
+
+
+def _for_each(scales, shape, group):
+    return scales[np.ix_(*(np.arange(n) // size for n, size in zip(shape, group, strict=True)))]
+
+
+def mixture_of_experts(x, logits, w_gate, w_up, w_down, *, K=2):
+    best, chosen = top_k(logits, K=K)
+    weights = np.zeros_like(logits)
+    np.put_along_axis(weights, chosen, softmax(best), axis=1)
+    outputs = (silu(x @ w_gate.mT) * (x @ w_up.mT)) @ w_down.mT
+    return np.einsum("me,emd->md", weights, outputs)

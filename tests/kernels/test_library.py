@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 from tiledsl.kernels import reference
 
 from tiledsl import kernels, testing
+from tiledsl.runtime.processors import Simulator
 
 HELPERS = {"gelu", "relu", "silu"}
 INDICES = {"ids", "labels", "offsets", "pages", "lengths"}
@@ -43,7 +44,12 @@ SMALLER = {
     "attention_backward": {"B": 1, "G": 1, "H": 2},
     "batched_matmul": {"N": 40},
     "conv2d": {"H": 2, "K": 20},
+    "int4_linear": {"K": 141, "M": 5, "N": 40},
     "linear_attention": {"H": 1},
+    "mixture_of_experts": {"E": 3, "H": 20},
+    "quantize_fp8": {"K": 141},
+    "scaled_fp8_linear": {"K": 141, "M": 5, "N": 140},
+    "sparse_linear": {"K": 68, "N": 40},
     "selective_scan": {"B": 1},
 }
 
@@ -56,6 +62,7 @@ SIZES = {
     "conv2d": {"B": up_to(2), "H": up_to(4)},
     "cross_entropy": {"N": up_to(300, 3)},
     "linear_attention": {"B": up_to(2), "H": up_to(2), "D": HEADS["D"]},
+    "mixture_of_experts": {"E": up_to(5, 2), "D": one_of(8, 65), "H": one_of(24, 1)},
     "packed_attention": HEADS | {"B": up_to(4), "S": LENGTHS["S"]},
     "paged_attention": {key: HEADS[key] for key in "BGD"},
     "rope": {"B": up_to(2)},
@@ -83,6 +90,7 @@ GIVEN = {
     },
     "cross_entropy": {"labels": lambda rng, shape: rng.integers(-1, 3, shape)},
     "layer_norm": {"eps": 1e-5, "x": lambda rng, shape: 30 + normal(rng, shape)},
+    "mixture_of_experts": {"logits": normal, "K": one_of(2, 1)},
     "paged_attention": {
         "R": one_of(4, 1),
         "W": 20,
@@ -120,6 +128,18 @@ def test_a_kernel_agrees_with_its_reference_on_ragged_sizes(name, backend):
 @pytest.mark.parametrize("name", NAMES)
 def test_a_kernel_agrees_with_its_reference_on_drawn_sizes(name, backend):
     check(name, backend, SIZES.get(name, {}), examples=30)
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("chip", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"])
+@pytest.mark.parametrize("name", NAMES)
+def test_a_kernel_compiles_for_amd_and_is_right_in_the_simulator(name, chip, monkeypatch):
+    def compile_and_load(simulator, special, plan, load=Simulator._load):
+        assert special.compile(plan).binary.startswith(b"\x7fELF")
+        return load(simulator, special, plan)
+
+    monkeypatch.setattr(Simulator, "_load", compile_and_load)
+    test_a_kernel_agrees_with_its_reference_on_ragged_sizes(name, lambda k: k.on(chip, True))
 
 
 def test_softmax_takes_long_rows_that_start_with_masked_entries(backend):

@@ -1,0 +1,65 @@
+"""Linear layers whose weights are sparse or quantized."""
+
+from tiledsl.kernels.dtypes import T
+
+import tiledsl as tile
+from tiledsl import In, Out, Quantized, Sparse24, bf16, cdiv, f8e4m3, f32, i4
+
+K, M, N = tile.dims("K M N")
+
+GROUP = 128
+GREATEST_FP8 = 448
+
+
+@tile.kernel
+def sparse_linear(x: In[T, M, K], w: In[Sparse24[T], N, K], y: Out[T, M, N]):
+    for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
+        acc = tile.zeros((n, m), f32)
+        for k in tile.blocks(K):
+            acc = tile.dot(w[n, k], x[m, k].T, acc)
+        y[m, n] = acc.T
+
+
+@tile.kernel
+def int4_linear(x: In[T, M, K], w: In[Quantized[i4, GROUP], N, K], y: Out[T, M, N]):
+    for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
+        acc = tile.zeros((m, n), f32)
+        for k in tile.blocks(K):
+            acc = tile.dot(x[m, k], w[n, k].T, acc)
+        y[m, n] = acc
+
+
+@tile.kernel
+def fp8_linear(x: In[f8e4m3, M, K], w: In[f8e4m3, N, K], y: Out[bf16, M, N], scale: float = 1.0):
+    for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
+        acc = tile.zeros((m, n), f32)
+        for k in tile.blocks(K):
+            acc = tile.dot(x[m, k], w[n, k].T, acc)
+        y[m, n] = acc * scale
+
+
+@tile.kernel
+def quantize_fp8(x: In[T, M, K], codes: Out[f8e4m3, M, K], scales: Out[f32, M, cdiv(K, GROUP)]):
+    """A scale for each 128 of a row, as `scaled_fp8_linear` takes its input."""
+    for m, k in tile.grid(tile.blocks(M), tile.blocks(K, size=GROUP)):
+        values = x[m, k].astype(f32)
+        scale = tile.max(tile.abs(values), axis=1) / GREATEST_FP8
+        codes[m, k] = (values / tile.where(scale == 0, 1, scale)[:, None]).astype(f8e4m3)
+        scales[m, k.number] = scale
+
+
+@tile.kernel
+def scaled_fp8_linear(
+    x: In[f8e4m3, M, K],
+    x_scales: In[f32, M, cdiv(K, GROUP)],
+    w: In[f8e4m3, N, K],
+    w_scales: In[f32, cdiv(N, GROUP), cdiv(K, GROUP)],
+    y: Out[bf16, M, N],
+):
+    """It multiplies the codes of one group at a time, and scales their product."""
+    for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
+        acc = tile.zeros((m, n), f32)
+        for k in tile.blocks(K, size=GROUP):
+            scales = x_scales[m, k.number][:, None] * w_scales[n.index // GROUP, k.number]
+            acc += tile.dot(x[m, k], w[n, k].T) * scales
+        y[m, n] = acc

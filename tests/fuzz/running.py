@@ -15,6 +15,9 @@ TARGETS = {
     "cpu": lambda kernel: kernel.on("cpu"),
     "simulator": lambda kernel: kernel.on("sm_90", simulate=True),
     "gpu": lambda kernel: kernel.on("sm_90"),
+    "gfx942": lambda kernel: kernel.on("gfx942", simulate=True),
+    "gfx1100": lambda kernel: kernel.on("gfx1100", simulate=True),
+    "gfx1201": lambda kernel: kernel.on("gfx1201", simulate=True),
 }
 TOO_LARGE = "too large"
 """The one refusal that a well-typed program may get."""

@@ -19,8 +19,6 @@ from tiledsl.ir.pruning import prune
 from tiledsl.ir.traversal import definitions, rewrite, use_counts
 from tiledsl.ir.types import Value
 
-_PRODUCT_PERIOD = 8
-"""A product's columns repeat over the lanes with this period."""
 _LONGEST_RUN = 8
 
 
@@ -112,8 +110,10 @@ def _deferred(
 def _period(body: ops.Region, summing: ops.Reduce, threads: int) -> int | None:
     """A width whose slices of the tile will all lie in the same threads."""
     shape, axis = summing.operands[0].shape, summing.axis
-    if axis == 1 and any(isinstance(op, UnitDot) and op.result.shape == shape for op in body.ops):
-        return _PRODUCT_PERIOD
+    for op in body.ops if axis == 1 else ():
+        if isinstance(op, UnitDot) and op.result.shape == shape and op.unit.acc_fragment:
+            # A product's columns repeat over the lanes with this period.
+            return max(d.size * d.stride for d in op.unit.acc_fragment.threads.along(1))
     is_one_row = all(extent == ONE for i, extent in enumerate(shape) if i != axis)
     has_bytes = any(isinstance(op, ops.Load) and op.result.dtype.itemsize == 1 for op in body.ops)
     width = threads * _LONGEST_RUN

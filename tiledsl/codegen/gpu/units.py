@@ -21,11 +21,12 @@ def assign_units(
     kernel: ops.Kernel, target: Target, driven: Driven, only_bound: bool
 ) -> ops.Kernel:
     """With `only_bound`, a product gets a unit only if its `requires` insists on one."""
+    usable = replace(target, matrix_units=tuple(filter(driven, target.matrix_units)))
 
     def rule(op: ops.Op) -> list[ops.Op] | None:
         if not isinstance(op, ops.Dot) or (only_bound and not is_bound(op, target)):
             return None
-        unit = matrix_unit(op if is_bound(op, target) else replace(op, sparse=False), target)
+        unit = matrix_unit(op, usable) or matrix_unit(op, target)
         is_matrix = op.result.rank == 2 and ONE not in (*op.a.shape, *op.b.shape)
         if unit and _loses_bits(op, unit) and not is_bound(op, target):
             # Every 8-bit float that a unit takes is also an `f16`, whose unit sums in true `f32`.

@@ -91,8 +91,7 @@ def _step(op, symbols, values, words_of):
             tile[...] = values[op.value]
         for place, point in enumerate(np.ndindex(*shape)):
             here = symbols | {Coord(axis): n for axis, n in enumerate(point)}
-            offset = sum(
-                s.evaluate(here) * n for s, n in zip(op.access.index, strides, strict=True)
-            )
+            index = [subscript.evaluate(here) for subscript in op.access.index]
+            offset = int(np.dot(index, strides))
             ends = tile.ctypes.data + place * tile.itemsize, address + offset * tile.itemsize
             ctypes.memmove(*(ends if isinstance(op, ops.Load) else ends[::-1]), tile.itemsize)

@@ -82,6 +82,6 @@ __all__ += _FUNCTIONS
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name == "testing":
-        return _importlib.import_module("tiledsl.testing")
+    if name in ("kernels", "testing", "torch"):
+        return _importlib.import_module(f"tiledsl.{name}")
     raise AttributeError(f"module 'tiledsl' has no attribute {name!r}")

@@ -49,6 +49,7 @@ def test_names_aliases_and_paths_find_one_target(name):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
+        ("CUDA", "name a chip"),
         ("hoper", "did you mean hopper"),
         ("", "unknown target"),
         ("nowhere/chip.yaml", "No such file"),

@@ -202,3 +202,13 @@ def test_an_output_that_is_not_proved_covered_starts_as_zeros(backend):
         dirty = np.full(40, 7, np.float32)
         del dirty
         assert backend(scatter)(places).tolist() == [0, 0, 1, *[0] * 37]
+
+
+def test_a_launch_grid_in_brackets_is_explained():
+    with pytest.raises(ArgumentError, match=r"takes no launch grid.*call add\(\.\.\.\)"):
+        accepted.add[(4,)]
+
+
+def test_a_target_that_was_left_out_is_not_blamed_on_the_arrays():
+    with pytest.raises(tile.TargetError, match="a target is a name"):
+        accepted.add.explain(np.ones(2, np.float32), np.ones(2, np.float32))

@@ -1,3 +1,7 @@
+import re
+import runpy
+from pathlib import Path
+
 import pytest
 
 from tiledsl import ArgumentError, kernels
@@ -109,3 +113,10 @@ def test_a_label_past_the_last_class_gives_no_plausible_loss():
 def test_the_librarys_own_kernels_get_no_rule():
     with pytest.raises(ArgumentError, match="has no rule"):
         kernels.softmax(torch.ones(3, requires_grad=True))
+
+
+def test_the_manuals_examples_run(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/torch.md").read_text()
+    script = tmp_path / "examples.py"
+    script.write_text("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
+    assert runpy.run_path(str(script))["weight"].grad.any()

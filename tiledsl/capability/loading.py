@@ -67,6 +67,11 @@ def _load(name: str, what: str, other_names: tuple[str, ...]) -> Target:
         return _host()
     if path := _find(name, Path()):
         return _target(_chain(path))
+    if fold(name) in ("cuda", "gpu", "hip", "rocm"):
+        raise TargetError(
+            f"{name!r} is no {what}: name a chip, such as sm_90 or gfx942. A kernel that is "
+            "called on a GPU's arrays runs there without one."
+        )
     raise TargetError(f"unknown {what} {name!r}; {suggestion(name, (*other_names, *_names()))}")
 
 

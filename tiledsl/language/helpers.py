@@ -7,6 +7,7 @@ import functools
 import inspect
 import linecache
 import sys
+import weakref
 from collections.abc import Callable, Iterable, Mapping
 from types import CellType, FunctionType
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -71,12 +72,17 @@ def _defining_locals(fn: FunctionType) -> dict[str, object]:
     return dict(frame.f_locals) if frame and frame.f_locals is not frame.f_globals else {}
 
 
+HELPERS: weakref.WeakValueDictionary[int, Helper] = weakref.WeakValueDictionary()
+"""By `id`, which is all that some versions of torch's tracer can tell of one."""
+
+
 class Helper:
     """What `@tile.func` returns."""
 
     def __init__(self, definition: Decorated) -> None:
         functools.update_wrapper(self, definition.fn)
         self.helper = definition
+        HELPERS[id(self)] = self
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if trace := tracing():

@@ -9,7 +9,7 @@ import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, TypeVar, overload
+from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
 from tiledsl import check
 from tiledsl.capability import Target, load_target
@@ -193,6 +193,14 @@ class Kernel:
         with special.owning_faults("explaining", Problem=problem, Schedule=plan.key):
             return explain(special.kernel, plan, problem, special.target)
 
+    def __getitem__(self, grid: object) -> NoReturn:
+        name = self.definition.name
+        raise ArgumentError(
+            f"{name}: a kernel takes no launch grid, since `tile.grid` states it; call {name}(...)"
+        )
+
+    __iter__ = None
+
     def __deepcopy__(self, memo: object) -> Kernel:
         return self
 
@@ -255,11 +263,11 @@ class Kernel:
     def _planned(
         self, target: TargetName, args: tuple[object, ...], kwargs: Mapping[str, object]
     ) -> tuple[Specialization, Problem, Plan]:
-        signature = self.definition.signature
+        signature, loaded = self.definition.signature, load_target(target)
         with self._naming_errors():
             call = bind(signature, taken_apart(signature, by_name(signature, args, kwargs)))
             specializations = self._family.specializations
-            special = specializations.get(call.binding, load_target(target), is_checked())
+            special = specializations.get(call.binding, loaded, is_checked())
             problem = problem_of(call, special)
             return special, problem, self._planner.plan(special, problem)
 

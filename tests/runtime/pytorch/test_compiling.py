@@ -1,3 +1,5 @@
+import dataclasses
+
 import numpy as np
 import pytest
 
@@ -7,6 +9,7 @@ from tiledsl import ArgumentError, Const, In, InOut, Out, f32, f64
 torch = pytest.importorskip("torch")
 
 from torch._dynamo.testing import CompileCounterWithBackend  # noqa: E402
+from torch.fx.experimental.proxy_tensor import make_fx  # noqa: E402
 
 from tiledsl.torch import as_operator  # noqa: E402
 
@@ -133,6 +136,25 @@ def test_a_wrong_call_is_explained_while_it_is_traced(x, message):
 def test_numpy_arrays_are_left_out_of_the_graph():
     fast, _ = compiled(lambda x: axpy(x, x) + 1, fullgraph=False)
     assert fast(np.ones(2, np.float32)).tolist() == [3, 3]
+
+
+def test_an_object_made_while_tracing_reaches_the_kernel_whole():
+    @dataclasses.dataclass(frozen=True)
+    class Scale:
+        factor: int = 1
+
+        def __call__(self, x):
+            return self.factor * x
+
+    fast, _ = compiled(lambda x: odd(x, K=1, fn=Scale(7)), fullgraph=False)
+    assert fast(torch.ones(3)).tolist() == [[7]]
+
+
+def test_a_trace_of_real_tensors_has_the_kernel_even_after_calls_just_like_it():
+    x = torch.ones(2)
+    for _ in range(3):
+        axpy(x, x)
+    assert make_fx(lambda x: axpy(x, x))(x)(5 * x).tolist() == [10, 10]
 
 
 def test_fake_tensors_give_shapes_and_run_nothing():

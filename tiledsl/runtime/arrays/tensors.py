@@ -83,7 +83,7 @@ def is_virtual(tensor: Any) -> bool:
 
 
 def refuse_tangent(name: str, tensor: Any) -> None:
-    if forward_ad._current_level >= 0 and forward_ad.unpack_dual(tensor).tangent is not None:
+    if forward_ad.unpack_dual(tensor).tangent is not None:
         raise ArgumentError(
             f"`{name}` is a dual tensor, and a kernel has no forward-mode rule, so its tangent "
             f"would be lost; pass `{name}.detach()` if that is meant"

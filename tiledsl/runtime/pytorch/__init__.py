@@ -1,1 +1,1 @@
-"""Shows calls to torch's autograd and compiler. `names` and `rules` do not import torch."""
+"""Shows calls to autograd and `torch.compile`. `modes`, `names` and `rules` import no torch."""

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any
 
 import torch
+from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
 from tiledsl.runtime.arrays.tensors import is_virtual, missing_rule
 from tiledsl.runtime.pytorch.operators import operator_for
@@ -21,12 +22,13 @@ def divert(
 ) -> Callable[[], object] | None:
     """What makes the call through torch, or None if torch need not know of it."""
     tensors = [each for each in arguments.values() if isinstance(each, torch.Tensor)]
-    virtual, rule = any(map(is_virtual, tensors)), rule_in_force(rule, arguments)
-    if not (virtual or rule):
+    traced = any(map(is_virtual, tensors)) or get_proxy_mode() is not None
+    rule = rule_in_force(rule, arguments)
+    if not (traced or rule):
         return None
     site = Site(kernel, rule, arguments)
     operands = [arguments[name] for name in site.operands]
-    if not virtual:
+    if not traced:
         return lambda: site.returned(arguments, _Recorded.apply(site, *operands))
     operator = operator_for(site, operands)
     return lambda: site.returned(arguments, as_tuple(operator(*operands)))

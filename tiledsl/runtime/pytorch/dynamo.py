@@ -6,9 +6,10 @@ such a graph on disk, as it would one with the bare operator, so an edited rule 
 
 from __future__ import annotations
 
+from enum import Enum
+from types import FunctionType
 from typing import Any
 
-import numpy as np
 import torch
 
 from tiledsl.formats.quantized import Quantized
@@ -18,6 +19,7 @@ from tiledsl.language.helpers import HELPERS, Helper
 from tiledsl.runtime.pytorch.names import KERNELS
 
 _PLAIN = torch.Tensor, bool, int, float, str, torch.SymInt, torch.SymFloat, torch.SymBool
+_PACKED = DType, Enum, FunctionType, Helper, Quantized, Sparse24
 _KEPT = "tiledsl constant"
 
 _kept: dict[str, object] = {}
@@ -29,7 +31,7 @@ class TracedKernel:
         self.name = name
 
     def __call__(self, /, *args: object, **kwargs: object) -> Any:
-        if any(isinstance(each, np.ndarray) and each.ndim for each in (*args, *kwargs.values())):
+        if not _fits_a_graph([*args, *kwargs.values()]):
             return _call_outside_graph(self.name, args, kwargs)
         keywords = {name: _packed(argument) for name, argument in kwargs.items()}
         return _call_in_graph(self.name, [_packed(argument) for argument in args], keywords)
@@ -39,6 +41,13 @@ class TracedKernel:
 
     def schedule(self, /, **pins: int) -> TracedKernel:
         return TracedKernel(_derived(self.name, "schedule", (), pins))
+
+
+def _fits_a_graph(argument: Any) -> bool:
+    """Of another object, Dynamo may hold only an empty shell, and guard on none of its fields."""
+    if type(argument) in (tuple, list):
+        return all(_fits_a_graph(part) for part in argument)
+    return argument is None or isinstance(argument, (*_PLAIN, *_PACKED))
 
 
 def _packed(argument: Any) -> object:
@@ -100,6 +109,9 @@ def _call_in_graph(name: str, args: list[object], kwargs: dict[str, object]) -> 
     return KERNELS[name](*map(_unpacked, args), **keywords)
 
 
-@torch.compiler.disable(reason="a kernel joins a graph only if its arrays are tensors")  # type: ignore[untyped-decorator]
+@torch.compiler.disable(  # type: ignore[untyped-decorator]
+    reason="a kernel joins a graph only if each argument is a tensor, a Python number, a string, "
+    "an enum, a dtype, a function, or a tuple or list of those"
+)
 def _call_outside_graph(name: str, args: tuple[object, ...], kwargs: dict[str, object]) -> object:
     return KERNELS[name](*args, **kwargs)

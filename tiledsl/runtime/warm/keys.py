@@ -13,6 +13,7 @@ from tiledsl.errors import ArgumentError
 from tiledsl.frontend.binding import constant_key
 from tiledsl.runtime.arrays import View, view_of
 from tiledsl.runtime.promises import is_checked
+from tiledsl.runtime.pytorch import modes
 from tiledsl.runtime.scalars import is_positive
 
 Arguments = tuple[object, ...]
@@ -30,7 +31,7 @@ def is_number(argument: object) -> bool:
 
 def describe_in_python(args: Arguments, kwargs: Keywords) -> tuple[Hashable, bytearray] | None:
     """None if the call is at fault, which binding it will explain."""
-    parts: list[Hashable] = [is_checked(), len(args), *kwargs]
+    parts: list[Hashable] = [is_checked(), modes.any_active(), len(args), *kwargs]
     values, views = bytearray(), []
     try:
         for argument in (*args, *kwargs.values()):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import struct
-import sys
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -16,6 +15,7 @@ from tiledsl.runtime.calls import Prepared
 from tiledsl.runtime.host import Launch
 from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.processors import Host, NvidiaGpu
+from tiledsl.runtime.pytorch import modes
 from tiledsl.runtime.warm.keys import Arguments, Keywords, describe_in_python, is_number
 from tiledsl.runtime.warm.native import Native
 from tiledsl.runtime.warm.native.launch import MOST_WORDS
@@ -110,8 +110,8 @@ def _repeatable(prepared: Prepared) -> bool:
     reports = prepared.checked or prepared.specialization.sites.arrays
     if reports or len(steps) > MOST_STEPS or not isinstance(prepared.processor, Host | NvidiaGpu):
         return False
-    # A native key tells whether any tensor can be dual, but not which ones are.
-    if getattr(sys.modules.get("torch.autograd.forward_ad"), "_current_level", -1) >= 0:
+    # Keys have the modes, so what is never remembered in one is never found in it.
+    if modes.any_active():
         return False
     # A replay waits for no stream, so an array may name only the one that the call always has.
     library = prepared.call.library

@@ -14,6 +14,7 @@ from tiledsl.codegen.llvm import worker
 from tiledsl.codegen.llvm.module import Module
 from tiledsl.runtime.arrays.dlpack import capsule_contents
 from tiledsl.runtime.promises import VARIABLE
+from tiledsl.runtime.pytorch.modes import MODES
 from tiledsl.runtime.warm.native.describe import Describe, Known
 from tiledsl.runtime.warm.native.enqueue import Enqueue
 from tiledsl.runtime.warm.native.launch import Launch
@@ -72,7 +73,8 @@ class Native:
         known.int, known.float, known.true = int, float, True
         known.float64, known.ndarray = np.float64, np.ndarray
         known.requires_grad, known.is_neg = "requires_grad", "is_neg"
-        known.dual_level, known.forward_ad = "_current_level", {}
+        known.mode_variables[:] = [sys.intern(mode.variable) for mode in MODES]
+        known.mode_namespaces[:] = [{} for _ in MODES]
         for place in range(len(known.recent)):
             _add_reference(_NO_KEY)
             known.recent[place] = id(_NO_KEY)
@@ -91,7 +93,7 @@ class Native:
             if exchange.major == 1 and exchange.export:
                 known.export = exchange.export
                 known.tensor, known.parameter = torch.Tensor, torch.nn.Parameter
-                known.forward_ad = vars(torch.autograd.forward_ad)
+                known.mode_namespaces[:] = [mode.namespace() for mode in MODES]
 
     def _builtin(self, name: str, owner: object) -> Any:
         self._methods.append(_Method(name.encode(), self._library[name], _METH_FASTCALL))

@@ -18,6 +18,7 @@ from tiledsl.codegen.llvm.module import Module
 from tiledsl.codegen.llvm.types import DOUBLE, I1, I8, I32, I64, PTR, VOID, Array, Value, constant
 from tiledsl.runtime.arrays.dlpack import Tensor
 from tiledsl.runtime.arrays.ndarrays import WRITE_FLAGS, Descriptor, Ndarray
+from tiledsl.runtime.pytorch.modes import MODES
 from tiledsl.runtime.scalars import POSITIVE_RANGE
 from tiledsl.runtime.warm.native.cfunction import NULL, Builtin, long
 
@@ -42,8 +43,8 @@ class Known(ctypes.Structure):
         ("ndarray", ctypes.py_object),
         ("requires_grad", ctypes.py_object),
         ("is_neg", ctypes.py_object),
-        ("dual_level", ctypes.py_object),
-        ("forward_ad", ctypes.py_object),
+        ("mode_namespaces", ctypes.py_object * len(MODES)),
+        ("mode_variables", ctypes.py_object * len(MODES)),
         ("export", ctypes.c_void_p),
         ("tensor", ctypes.py_object),
         ("parameter", ctypes.py_object),
@@ -96,8 +97,11 @@ class Describe(Builtin):
         (first,) = self.choose(
             self.is_null(text), lambda: [constant(I8, 0)], lambda: [self.load(I8, text)]
         )
-        names = (self.field(self._known, Known, name) for name in ("forward_ad", "dual_level"))
-        self._push(first, self.external("PyDict_GetItem", PTR, *names))
+        self._push(first)
+        fields = Known.mode_namespaces, Known.mode_variables
+        for place in range(len(MODES)):
+            pair = (self.item(self.offset(self._known, f.offset), place, PTR) for f in fields)
+            self._push(self.external("PyDict_GetItem", PTR, *pair))
 
     def _collect(self, args: Value, kwargs: Value, positional: Value, count: Value) -> None:
         with self.loop(0, positional) as each:

@@ -1,3 +1,6 @@
+import re
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -95,6 +98,21 @@ def test_an_ordinary_array_is_neither_sparse_nor_quantized():
         kernels.sparse_linear(x, x)
     with pytest.raises(tile.ArgumentError, match=r"make one with tile.quantize\(..., i4, 128"):
         kernels.int4_linear(x, x)
+
+
+@pytest.mark.parametrize(
+    ("target", "reason"), [("cpu", "has no sparse instruction"), ("sm_90", "generate wgmma")]
+)
+def test_the_dense_fallback_is_named(target, reason):
+    x = np.ones((64, 64), np.float16)
+    text = str(kernels.sparse_linear.explain(target, x, tile.prune24(x)))
+    assert "multiplied as a dense one" in text
+    assert reason in text
+
+
+def test_the_example_of_the_manual_runs():
+    manual = (Path(__file__).parents[2] / "docs/narrow.md").read_text()
+    assert tile.from_source(re.search(r"```python\n(.*?)```", manual, re.DOTALL)[1]).linear
 
 
 @tile.kernel

@@ -15,7 +15,7 @@ def explain(kernel: ops.Kernel, plan: Plan, problem: Problem, target: Target) ->
     else:
         from tiledsl.explain.gpu import report
 
-    blocks, grids = report(plan, target)
+    blocks, grids = report(kernel, plan, target)
     sizes = {dim.name: problem.sizes[dim] for dim in kernel.dims}
     dtypes = {array.name: array.dtype.name for array in kernel.arrays}
     return Explanation(kernel.name, target.name, sizes, dtypes, blocks, tuple(grids))

@@ -8,27 +8,32 @@ from tiledsl.capability import Target, matrix_unit
 from tiledsl.codegen.backend import Plan, outermost_grids
 from tiledsl.codegen.cpu.choices import Choices
 from tiledsl.explain.model import GridReport, Remark, by_line
-from tiledsl.explain.products import no_unit
+from tiledsl.explain.products import dense_fallbacks, no_unit
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Expr
 from tiledsl.ir.pruning import prune
 from tiledsl.ir.traversal import walk
 
 
-def report(plan: Plan, target: Target) -> tuple[dict[str, int], list[GridReport]]:
+def report(
+    kernel: ops.Kernel, plan: Plan, target: Target
+) -> tuple[dict[str, int], list[GridReport]]:
     assert isinstance(plan.choices, Choices)
     facts = {
         "threads": f"up to {target.cores}, fewer for little work",
         "vectors": f"{target.vector_registers} registers of {target.vector_bits} bits",
     }
     grids = [
-        GridReport(grid.at, facts, by_line(_remarks(grid, plan.choices, target), grid.at))
+        GridReport(grid.at, facts, by_line(_remarks(kernel, grid, plan.choices, target), grid.at))
         for grid in outermost_grids(plan.kernel.body)
     ]
     return dict(plan.choices.sizes), grids
 
 
-def _remarks(grid: ops.Grid, choices: Choices, target: Target) -> Iterator[Remark]:
+def _remarks(
+    kernel: ops.Kernel, grid: ops.Grid, choices: Choices, target: Target
+) -> Iterator[Remark]:
+    yield from dense_fallbacks(kernel, grid, target)
     for op in walk(prune(grid.body)):
         if isinstance(op, ops.Dot):
             yield _product(op, choices, target)

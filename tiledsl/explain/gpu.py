@@ -15,6 +15,7 @@ from tiledsl.errors import TargetError
 from tiledsl.explain import wording
 from tiledsl.explain.instructions import Describer
 from tiledsl.explain.model import Forecast, GridReport, Picture, by_line
+from tiledsl.explain.products import dense_fallbacks
 from tiledsl.explain.timeline import sketch
 from tiledsl.ir import ops
 from tiledsl.ir.traversal import walk
@@ -23,13 +24,15 @@ from tiledsl.runtime.backends import backend_for
 _MOST_PICTURES = 6
 
 
-def report(plan: Plan, target: Target) -> tuple[dict[str, int], list[GridReport]]:
+def report(
+    kernel: ops.Kernel, plan: Plan, target: Target
+) -> tuple[dict[str, int], list[GridReport]]:
     choices, backend = plan.choices, backend_for(target)
     if not isinstance(backend, GpuBackend):
         raise TargetError(f"the backend of {target} does not explain its plans")
     assert isinstance(choices, Choices)
     pairs = zip(outermost_grids(plan.kernel.body), backend.lower_grids(plan, target), strict=True)
-    grids = [_grid(grid, made, choices.facts, target) for grid, made in pairs]
+    grids = [_grid(kernel, grid, made, choices.facts, target) for grid, made in pairs]
     chosen = choices.schedule.blocks
     blocks = {b.name: chosen[b.size] for b in plan.kernel.blocks if b.size in chosen}
     if choices.structure.parts:
@@ -37,13 +40,16 @@ def report(plan: Plan, target: Target) -> tuple[dict[str, int], list[GridReport]
     return blocks, grids
 
 
-def _grid(grid: ops.Grid, made: Lowered, facts: Facts, target: Target) -> GridReport:
+def _grid(
+    kernel: ops.Kernel, grid: ops.Grid, made: Lowered, facts: Facts, target: Target
+) -> GridReport:
     describer, forecast = Describer(grid, facts, target), _forecast(grid, made, target)
     loads_first = sorted(made.journal.entries, key=lambda entry: not isinstance(entry.op, Fill))
+    remarks = [remark for entry in loads_first for remark in describer.remarks(entry)]
     return GridReport(
         grid.at,
         wording.forecast_facts(forecast) | _schedule(made, target) | _resources(made, target),
-        by_line((remark for entry in loads_first for remark in describer.remarks(entry)), grid.at),
+        by_line([*remarks, *dense_fallbacks(kernel, grid, target)], grid.at),
         forecast,
         sketch(made.prepared.consumer, made.schedule.warps, target),
         tuple(_pictures(made, target))[:_MOST_PICTURES],

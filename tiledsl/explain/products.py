@@ -1,11 +1,28 @@
-"""Why a product has no matrix unit."""
+"""Why a product has no matrix unit, or only a dense one."""
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from tiledsl.capability import Target, matrix_unit
+from tiledsl.explain.model import Remark
 from tiledsl.ir import ops
+from tiledsl.ir.traversal import walk
+
+
+def dense_fallbacks(kernel: ops.Kernel, grid: ops.Grid, target: Target) -> Iterator[Remark]:
+    """`grid` is from a plan, whose products no longer tell which of `kernel`'s were sparse."""
+    places = {op.at for op in walk(grid.body) if isinstance(op, ops.Dot)}
+    for op in walk(kernel.body):
+        if isinstance(op, ops.Dot) and op.sparse and op.at in places:
+            unit = matrix_unit(op, target)
+            reason = (
+                f"tiledsl does not yet generate {unit.instruction}"
+                if unit and unit.sparse
+                else f"{target} has no sparse instruction for {op.a.dtype}"
+            )
+            yield Remark(op.at, "dot: its 2:4 factor is multiplied as a dense one", reason)
 
 
 def no_unit(dot: ops.Dot, target: Target) -> str:

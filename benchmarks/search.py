@@ -49,6 +49,9 @@ def against_search(make: Maker) -> Case:
     options = call.schedules()
     shares = _pool().map(_compiles, [make] * workers, [options[i::workers] for i in range(workers)])
     calls = {str(pins): call.pinned(pins) for share in shares for pins in share}
+    for each in calls.values():
+        # The first two calls of a kernel load its code, and then its launcher.
+        each(), each()
     seconds = {name: gpu.median_seconds(each, 2) for name, each in calls.items()}
     finalists = sorted(seconds, key=seconds.__getitem__)[:_FINALISTS]
     return replace(case, name=f"{case.name} ({len(calls)})", peers={n: calls[n] for n in finalists})

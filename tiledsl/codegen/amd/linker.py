@@ -23,7 +23,7 @@ def link(object_file: bytes) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         source, linked = Path(folder, "kernel.o"), Path(folder, "kernel.hsaco")
         source.write_bytes(object_file)
-        command = [linker, "-shared", "--no-undefined", source, "-o", linked]
+        command = [linker, "-shared", "--no-undefined", str(source), "-o", str(linked)]
         done = subprocess.run(command, capture_output=True, text=True)
         if done.returncode:
             raise DeviceError(f"{linker} failed: {done.stderr.strip()}\nIf it is old, {_ADVICE}")

@@ -79,7 +79,7 @@ class Gpu(Processor):
 
 
 class AmdGpu(Gpu):
-    api = hip
+    api: ClassVar[DeviceApi] = hip
 
     def _load(self, special: Specialization, plan: Plan) -> Executor:
         from tiledsl.runtime.hip.executor import HipExecutor
@@ -89,7 +89,7 @@ class AmdGpu(Gpu):
 
 
 class NvidiaGpu(Gpu):
-    api = driver
+    api: ClassVar[DeviceApi] = driver
 
     def _load(self, special: Specialization, plan: Plan) -> Executor:
         from tiledsl.runtime.cuda.executor import CudaExecutor

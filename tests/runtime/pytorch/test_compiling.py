@@ -26,6 +26,10 @@ def negate(x):
     return -x
 
 
+def times(factor):
+    return lambda x: factor * x
+
+
 @tile.kernel
 def axpy(x: In[f32, X], y: In[f32, X], z: Out[f32, X], a: float = 1.0, shift: int = 0):
     for i in tile.grid(tile.blocks(X)):
@@ -93,6 +97,8 @@ def test_each_constant_gets_its_own_graph():
     assert fast(x, 3, double, f32).tolist() == [[3]] * 3
     assert fast(x, 3, negate, f32).tolist() == [[-1.5]] * 3
     assert fast(x, 3, negate, tile.i32).tolist() == [[-1]] * 3
+    for factor in (4, 6):
+        assert fast(x, 1, times(factor), f32).tolist() == [[1.5 * factor]]
 
 
 def test_writes_reach_the_callers_tensors_and_their_versions():

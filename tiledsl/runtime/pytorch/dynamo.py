@@ -14,15 +14,16 @@ import torch
 
 from tiledsl.formats.quantized import Quantized
 from tiledsl.formats.sparse import Sparse24, around
-from tiledsl.ir.dtypes import DTYPES, DType
+from tiledsl.ir.dtypes import DType
 from tiledsl.language.helpers import HELPERS, Helper
 from tiledsl.runtime.pytorch.names import KERNELS
 
 _PLAIN = torch.Tensor, bool, int, float, str, torch.SymInt, torch.SymFloat, torch.SymBool
 _PACKED = DType, Enum, FunctionType, Helper, Quantized, Sparse24
 _KEPT = "tiledsl constant"
+_MARK = "_tiledsl_name"
 
-_kept: dict[str, object] = {}
+_kept: dict[str, Any] = {}
 """What graphs refer to by name."""
 
 
@@ -56,16 +57,17 @@ def _packed(argument: Any) -> object:
         return argument
     if type(argument) in (tuple, list):
         return type(argument)([_packed(part) for part in argument])
-    if isinstance(argument, DType):
-        return {_KEPT: _keep_dtype(argument.name)}
     if isinstance(argument, Sparse24):
         return {"sparse": argument._elements}
     if isinstance(argument, Quantized):
         parts = [argument.codes, argument.scales, argument.zeros]
-        form = [argument.dtype.name, list(argument.group), argument.shape[-1]]
+        form = [_packed(argument.dtype), list(argument.group), argument.shape[-1]]
         return {"quantized": parts, "form": form}
-    # Dynamo guards on the identity of what `id` is asked about.
-    return {_KEPT: _keep(id(argument), None if isinstance(argument, Helper) else argument)}
+    if isinstance(argument, Helper):
+        return {_KEPT: _keep_helper(id(argument))}
+    name = _keep(argument)
+    # Dynamo guards on a function's code alone, which closures share, but on any attribute it reads.
+    return {_KEPT: getattr(argument, _MARK, name) if isinstance(argument, FunctionType) else name}
 
 
 def _unpacked(argument: Any) -> object:
@@ -73,7 +75,7 @@ def _unpacked(argument: Any) -> object:
         case {"sparse": elements}:
             return around(elements)
         case {"quantized": parts, "form": [dtype, group, length]}:
-            return Quantized(*parts, group=tuple(group), dtype=DTYPES[dtype], length=length)
+            return Quantized(*parts, group=tuple(group), dtype=_kept[dtype[_KEPT]], length=length)
         case dict():
             return _kept[argument[_KEPT]]
         case tuple():
@@ -84,16 +86,17 @@ def _unpacked(argument: Any) -> object:
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _keep(identity: int, value: object) -> str:
-    """A helper comes as None, since torch 2.11 passes no instance of our classes to this."""
-    _kept[name := f"{identity:x}"] = HELPERS[identity] if value is None else value
+def _keep(value: object) -> str:
+    _kept[name := f"{id(value):x}"] = value
+    if isinstance(value, FunctionType):
+        setattr(value, _MARK, name)
     return name
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]
-def _keep_dtype(name: str) -> str:
-    _kept[name] = DTYPES[name]
-    return name
+def _keep_helper(identity: int) -> str:
+    """torch 2.11 passes no instance of our classes to a function such as this."""
+    return str(_keep(HELPERS[identity]))
 
 
 @torch.compiler.assume_constant_result  # type: ignore[untyped-decorator]

@@ -6,6 +6,11 @@ from gpu_plans import BF16, assert_close, normal, on_hopper, wide
 from programs.accepted import attention, softmax
 from tiledsl.kernels import reference
 
+import tiledsl as tile
+from tiledsl import In, Out, bf16, f32
+
+(N,) = tile.dims("N")
+
 
 @on_hopper
 @pytest.mark.parametrize("scale", [0.3, -0.3, 0.0, 1e-30])
@@ -27,3 +32,21 @@ def test_softmax_takes_the_largest_finite_numbers(simulate, dtype):
     )
     expected = [[0.25] * 4, [0.5, 0, 0.5, 0], [0, 0.5, 0.5, 0]]
     assert wide(softmax.on("sm_90", simulate=simulate)(x)).tolist() == expected
+
+
+@tile.kernel
+def whole_quotients(x: In[bf16, N], y: Out[bf16, N], divisor: float):
+    for n in tile.grid(tile.blocks(N)):
+        y[n] = tile.floor(x[n].astype(f32) / divisor)
+
+
+@on_hopper
+def test_a_quotient_that_is_rounded_to_a_whole_number_stays_exact(simulate):
+    # 41 times the `f32` nearest to 1 / 41 is less than 1.
+    x = np.array([41, 82, 164, 40], BF16)
+    assert wide(whole_quotients.on("sm_90", simulate=simulate)(x, divisor=41.0)).tolist() == [
+        1,
+        2,
+        4,
+        0,
+    ]

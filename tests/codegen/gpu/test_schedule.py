@@ -64,3 +64,8 @@ def batch_on_units(a: In[f16, 2, 64, 64], c: Out[f32, 2, 64, 64]):
 def test_a_dot_that_must_use_a_unit_never_falls_back_in_silence():
     with pytest.raises(tile.KernelError, match=r"(?s)capability.*one pair of matrices at a time"):
         batch_on_units.compile("sm_90", blank(2, 64, 64, dtype=np.float16))
+
+
+def test_check_finds_the_stages_that_sm_86_has_no_room_for():
+    report = kernels.matmul.schedule(m=128, n=128, k=64, stages=4).check("sm_86")
+    assert "resource" in [each.code for each in report.diagnostics if each.severity == "error"]

@@ -30,6 +30,7 @@ from tiledsl.ir.types import Value
 _LOG2E = math.log2(math.e)
 _SCALE_RANGE = 2.0**-40, 2.0**40
 _LINEAR = (prim.MUL, prim.ADD, prim.SUB, prim.SELECT)
+_STEPS = (prim.FLOOR, prim.CEIL, prim.ROUND, numerics.FLOORDIV, numerics.MOD, numerics.SIGN)
 _KEEP_POSITIVE = (prim.CAST, prim.SQRT, numerics.RSQRT, prim.MUL, prim.DIV)
 
 
@@ -69,10 +70,32 @@ def _hidden_by_rounding(region: ops.Region) -> set[Value]:
     return narrow - seen
 
 
+def _feeding_steps(region: ops.Region) -> set[Value]:
+    """The values on their way to a function with jumps, where the last bit can count whole."""
+    found: set[Value] = set()
+    every = list(walk(region))
+    while True:
+        known = len(found)
+        for op in reversed(every):
+            if found.intersection(results(op)) or (isinstance(op, ops.Map) and _jumps(op)):
+                found.update(operands(op), *(inner.yields for inner in regions(op)))
+            if isinstance(op, ops.Loop) and found.intersection(op.body.params):
+                found.update(op.inits, op.body.yields)
+        if len(found) == known:
+            return found
+
+
+def _jumps(op: ops.Map) -> bool:
+    return op.operands[-1].dtype.is_float and (
+        op.primitive in _STEPS or not op.result.dtype.is_float
+    )
+
+
 class _Coarsener:
     def __init__(self, region: ops.Region, positive: set[Value], fast: Approximations) -> None:
         self._fast, self._made = fast, definitions(region)
         self._users, self._hidden = users(region), _hidden_by_rounding(region)
+        self._exact = _feeding_steps(region)
         self._positive = dict.fromkeys(positive, 1)
         """Positive scalars, with how many factors each has. Three could leave the range."""
         self._blurred: set[Value] = set()
@@ -138,7 +161,7 @@ class _Coarsener:
 
     def _cheaper(self, b: Builder, op: ops.Map) -> Value | None:
         is_blurred, fast, x = op.result in self._blurred, self._fast, op.operands[0]
-        if not is_blurred and op.result not in self._hidden:
+        if op.result in self._exact or not (is_blurred or op.result in self._hidden):
             return None
 
         def sigmoid(argument: Value, factor: float) -> Value:

@@ -128,6 +128,16 @@ def test_the_inner_loop_of_the_matmul_has_no_bank_conflict(chip, monkeypatch):
     assert worst == {"load": 1, "store": 1}
 
 
+def test_blocks_shrink_where_a_change_of_layout_would_overflow_the_lds():
+    q, k = blank(2, 2, 4, 24, dtype="f2"), blank(7, 16, 2, 24, dtype="f2")
+    arguments = q, k, k.copy(), blank(2, 20, dtype="i4"), blank(2, dtype="i4")
+    special, _, plan = kernels.paged_attention._planned(
+        "gfx942", arguments, {"scale": 0.5, "splits": 3}
+    )
+    needed = [each.launch.shared_bytes for each in special.backend.lower(plan, special.target)]
+    assert 0 < max(needed) <= special.target.shared_memory
+
+
 def test_the_report_names_the_instruction():
     report = str(kernels.matmul.explain("gfx942", blank(256, 256), blank(256, 256)))
     assert "v_mfma_f32_32x32x8 on bf16" in report

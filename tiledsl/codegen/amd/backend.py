@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from dataclasses import replace
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from tiledsl import numerics
 from tiledsl.capability import Target
@@ -10,7 +13,7 @@ from tiledsl.codegen.amd import instructions as amd
 from tiledsl.codegen.amd import matrices
 from tiledsl.codegen.amd.emit import to_llvm
 from tiledsl.codegen.amd.linker import link
-from tiledsl.codegen.backend import Code, Plan
+from tiledsl.codegen.backend import Code, Plan, Problem
 from tiledsl.codegen.gpu import operands
 from tiledsl.codegen.gpu.backend import GpuBackend
 from tiledsl.codegen.gpu.block import BlockBuilder
@@ -22,10 +25,12 @@ from tiledsl.codegen.gpu.schedule.choices import shared_budget
 from tiledsl.codegen.gpu.staged import Await, Issue, Pack, PaddedAccess, Stage, while_staged
 from tiledsl.codegen.gpu.threads import Threads
 from tiledsl.codegen.llvm.worker import compile_module
+from tiledsl.errors import KernelError
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.dtypes import DType, bf16, f16, f32
+from tiledsl.ir.traversal import walk
 from tiledsl.ir.types import Value
 
 _APPROXIMATIONS = Approximations(amd.EXP2, amd.EXP2_FTZ, amd.RCP_FTZ)
@@ -72,6 +77,37 @@ class _AmdBlock(BlockBuilder):
 class AmdBackend(GpuBackend):
     block_builder = _AmdBlock
     driven = staticmethod(matrices.turned)
+
+    def __init__(self) -> None:
+        self._fitting: WeakKeyDictionary[ops.Kernel, dict[tuple[str, Target], bool]]
+        self._fitting = WeakKeyDictionary()
+
+    def plan(
+        self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
+    ) -> Plan:
+        """Scratch memory is only estimated, and there is no ring to give way, so blocks must."""
+        plan = super().plan(kernel, target, problem, pins)
+        for quarters in (3, 2, 1):
+            if self._fits(plan, target):
+                break
+            smaller = replace(target, shared_memory=target.shared_memory * quarters // 4)
+            try:
+                plan = super().plan(kernel, smaller, problem, pins)
+            except KernelError:
+                # Lowering will refuse the last plan, with the chip's true figure.
+                break
+        return plan
+
+    def _fits(self, plan: Plan, target: Target) -> bool:
+        known, key = self._fitting.setdefault(plan.kernel, {}), (plan.key, target)
+        if key not in known:
+            try:
+                if any(isinstance(op, ops.Dot) for op in walk(plan.kernel.body)):
+                    self.lower(plan, target)
+                known[key] = True
+            except KernelError:
+                known[key] = False
+        return known[key]
 
     def chip(self, facts: Facts, target: Target) -> Chip:
         return Chip(_native, _APPROXIMATIONS, _NoEngine(), target.warp_size, prefetches=True)

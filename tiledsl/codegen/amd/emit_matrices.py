@@ -18,9 +18,14 @@ from tiledsl.codegen.llvm.types import (
     constant,
     held_as,
 )
-from tiledsl.ir.dtypes import Kind, bf16, f8e4m3, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f16
+from tiledsl.ir.dtypes import DType, Kind, bf16, f8e4m3, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f16
 
-_BYTE_FLOATS = {f8e4m3: "fp8", f8e4m3fnuz: "fp8", f8e5m2: "bf8", f8e5m2fnuz: "bf8"}
+_BYTE_FLOATS: dict[DType, str] = {
+    f8e4m3: "fp8",
+    f8e4m3fnuz: "fp8",
+    f8e5m2: "bf8",
+    f8e5m2fnuz: "bf8",
+}
 
 
 def emit_product(f: Function, op: MatrixProduct, a: Value, b: Value, c: Value) -> Value:

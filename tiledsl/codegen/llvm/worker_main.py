@@ -49,8 +49,9 @@ def main() -> None:
     llvm.initialize_native_asmparser()
     # It is quadratic in the size of a block, and the GPU lowering emits vector accesses itself.
     llvm.set_option("tiledsl", "--disable-nvptx-load-store-vectorizer")
-    while sys.stdin.buffer.peek(1):
-        job = marshal.load(sys.stdin.buffer)
+    jobs = open(0, "rb", closefd=False)  # noqa: SIM115
+    while jobs.peek(1):
+        job = marshal.load(jobs)
         reply: tuple[str, bytes] | str
         try:
             reply = _compile(llvm, job)

@@ -152,7 +152,13 @@ def _arguments(signature, binding, sizes, seed):
         contents = rng.random(shape) * (1 if dtype.is_float else 5 * seed)
         if array.refinement is Refinement.SORTED:
             contents = np.arange(contents.size).reshape(shape) * seed * seed - seed
-        arguments[array.name] = np.asarray(contents).astype(dtype.numpy)
+        if form := array.quantization:
+            given = tile.quantize(np.float32(contents), form.codes, form.group, scale=form.scale)
+        else:
+            given = np.asarray(contents).astype(dtype.numpy)
+        if array.refinement is Refinement.SPARSE_2_4 and shape[-1] % 4 == 0:
+            given = tile.prune24(given)
+        arguments[array.name] = given
     return arguments | binding.sizes
 
 

@@ -100,3 +100,10 @@ def test_a_change_in_place_is_noticed(make, change):
 def test_a_kernel_that_names_only_tiledsl_and_dims_has_nothing_to_watch():
     (N,) = tile.dims("N")
     assert not Watch([lambda: tile.grid(tile.blocks(N), np.pi)]).readings
+
+
+def test_an_assert_that_pytest_rewrote_does_not_drag_pytest_in():
+    def helper(x):
+        assert x.shape == (2,)
+
+    assert Watch([helper]).readings == []

@@ -85,7 +85,8 @@ class Watch:
     def _function(self, function: types.FunctionType) -> Iterable[object]:
         instructions = list(_instructions(function.__code__))
         for name in {i.argval for i in instructions if i.opname == "LOAD_GLOBAL"}:
-            if name in function.__globals__:
+            # pytest rewrites `assert` to use globals such as `@pytest_ar`, which no source names.
+            if name.isidentifier() and name in function.__globals__:
                 self._follow(functools.partial(function.__globals__.get, name))
         for cell in function.__closure__ or ():
             self._follow(functools.partial(_contents, cell))

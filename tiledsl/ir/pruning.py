@@ -6,12 +6,12 @@ store a                                  =>    store a
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
-from tiledsl.ir.traversal import free_symbols, free_values, map_regions, results, walk
+from tiledsl.ir.traversal import free_symbols, free_values, map_regions, pick, results, walk
 from tiledsl.ir.types import Value
 
 Live = set[Value | Sym]
@@ -51,13 +51,13 @@ def _needed_part(
     bodies: list[ops.Region] = []
     match op:
         case ops.If(made, condition, then, otherwise):
-            then, uses = _prune(then, _pick(then.yields, used), wanted)
-            otherwise, more = _prune(otherwise, _pick(otherwise.yields, used), wanted)
-            op = ops.If(_pick(made, used), condition, then, otherwise, at=op.at)
+            then, uses = _prune(then, pick(then.yields, used), wanted)
+            otherwise, more = _prune(otherwise, pick(otherwise.yields, used), wanted)
+            op = ops.If(pick(made, used), condition, then, otherwise, at=op.at)
             bodies, uses = [then, otherwise], uses | more
         case ops.Loop(made, over, inits, body, breaks):
             while True:
-                yields = _pick(body.yields, used) + body.yields[len(inits) :]
+                yields = pick(body.yields, used) + body.yields[len(inits) :]
                 pruned, uses = _prune(body, yields, wanted)
                 carried = sorted({*used, *(i for i, p in enumerate(body.params) if p in uses)})
                 if carried == used:
@@ -65,8 +65,8 @@ def _needed_part(
                 used = carried
             if not live.intersection(made) and not _holds_wanted(pruned, wanted):
                 return None
-            pruned = replace(pruned, params=_pick(body.params, used))
-            op = ops.Loop(_pick(made, used), over, _pick(inits, used), pruned, breaks, at=op.at)
+            pruned = replace(pruned, params=pick(body.params, used))
+            op = ops.Loop(pick(made, used), over, pick(inits, used), pruned, breaks, at=op.at)
             bodies = [pruned]
         case ops.Grid(_, body):
             body, uses = _prune(body, (), wanted)
@@ -83,7 +83,3 @@ def _needed_part(
 
 def _holds_wanted(region: ops.Region, wanted: Callable[[ops.Op], bool]) -> bool:
     return any(map(wanted, walk(region)))
-
-
-def _pick(values: Sequence[Value], places: Iterable[int]) -> tuple[Value, ...]:
-    return tuple(values[place] for place in places)

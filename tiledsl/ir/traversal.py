@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cache
 from typing import Any, TypeVar
 
@@ -205,3 +205,7 @@ def rewrite(region: Region, rule: Callable[[Op], Iterable[Op] | None]) -> Region
         replacement = rule(op)
         ops.extend((op,) if replacement is None else replacement)
     return dataclasses.replace(region, ops=tuple(ops))
+
+
+def pick(values: Sequence[Value], places: Iterable[int]) -> tuple[Value, ...]:
+    return tuple(values[place] for place in places)

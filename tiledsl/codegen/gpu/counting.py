@@ -20,7 +20,7 @@ def count_from_zero(region: ops.Region, bounds: Bounds) -> ops.Region:
         over
         for op, here in bounds.walk(region)
         for over in _ranges(op)
-        if here.exact(_length(over))
+        if here.exact(range_length(over))
     }
 
     def rule(op: ops.Op) -> list[ops.Op] | None:
@@ -42,7 +42,7 @@ def _ranges(op: ops.Op) -> tuple[ops.Range, ...]:
     return op.ranges if isinstance(op, ops.Grid) else ()
 
 
-def _length(over: ops.Range) -> Expr:
+def range_length(over: ops.Range) -> Expr:
     return over.high - over.low if isinstance(over, ops.Spans) else over.stop - over.start
 
 
@@ -52,9 +52,9 @@ def _counted(over: ops.Range, is_exact: bool) -> tuple[ops.Steps, dict[Sym, Expr
         if (over.start, over.step) == (ZERO, ONE):
             return over, {}
         counter = Sym(f"{over.symbol}#")
-        count = _length(over) if is_exact and over.step == ONE else over.count
+        count = range_length(over) if is_exact and over.step == ONE else over.count
         return ops.Steps(counter, ZERO, count, ONE), {over.symbol: over.start + counter * over.step}
-    count = cdiv(_length(over), over.size) if is_exact else over.count
+    count = cdiv(range_length(over), over.size) if is_exact else over.count
     counter = Sym(f"{over.number}#")
     number = count - 1 - counter if over.reverse else counter
     start = over.low + number * over.size

@@ -18,7 +18,7 @@ Otherwise the late ones are put off by one iteration, and run under the arithmet
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 
 from tiledsl.capability import Home
@@ -32,6 +32,7 @@ from tiledsl.ir.traversal import (
     clone,
     free_symbols,
     free_values,
+    pick,
     replace_values,
     results,
     rewrite,
@@ -118,7 +119,7 @@ def _left_in_flight(
             loop, results=made, body=replace_values(replace(body, ops=tuple(inner)), unfinished)
         )
     )
-    b.add(Await(_pick(loop.results, places), _pick(made, places)))
+    b.add(Await(pick(loop.results, places), pick(made, places)))
     b.add(ops.If((), b.holds(less(0, over.stop)), ops.Region(releases), ops.Region()))
     return b.ops
 
@@ -172,7 +173,7 @@ def _rotated(
         return None
 
     early_places = [i for i in range(len(body.params)) if i not in late_places]
-    late_yields = _pick(body.yields, late_places)
+    late_yields = pick(body.yields, late_places)
     before_late = (
         *body.params,
         *(v for op in (*early, *readying) if op not in cheap for v in results(op)),
@@ -185,22 +186,20 @@ def _rotated(
         """Gives what the rotated loop carries: the next early values, and those that cross."""
         values = dict(
             zip(
-                _pick(body.params, [*early_places, *late_places]),
+                pick(body.params, [*early_places, *late_places]),
                 (*state[: len(early_places)], *sums),
                 strict=True,
             )
         )
         copies = [clone(op, values, {over.symbol: number}) for op in (*early, *readying)]
-        return copies, replace_values((*_pick(body.yields, early_places), *crossing), values)
+        return copies, replace_values((*pick(body.yields, early_places), *crossing), values)
 
     def run_late(state: Sequence[Value], number: Expr) -> tuple[list[ops.Op], tuple[Value, ...]]:
         values = dict(zip(crossing, state[len(early_places) :], strict=True))
         copies = [clone(op, values, {over.symbol: number}) for op in late]
         return copies, replace_values(late_yields, values)
 
-    prologue, inits = run_early(
-        _pick(loop.inits, early_places), _pick(loop.inits, late_places), ZERO
-    )
+    prologue, inits = run_early(pick(loop.inits, early_places), pick(loop.inits, late_places), ZERO)
     params, made = (tuple(replace(value) for value in inits) for _ in range(2))
     behind, sums = run_late(params, over.symbol - 1)
     ahead, carried = run_early(params, sums, over.symbol)
@@ -241,7 +240,3 @@ def _counted(body: Sequence[ops.Op]) -> tuple[ops.Op, ...]:
         later = len(issued) - 1 - issued.index(op.values[0]) if isinstance(op, Await) else 0
         kept.append(replace(op, pending=later) if isinstance(op, Await) else op)
     return tuple(kept)
-
-
-def _pick(values: Sequence[Value], places: Iterable[int]) -> tuple[Value, ...]:
-    return tuple(values[place] for place in places)

@@ -10,6 +10,7 @@ from functools import cached_property, lru_cache
 
 from tiledsl.capability import Target
 from tiledsl.codegen.backend import Problem
+from tiledsl.codegen.gpu.counting import range_length
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.layouts import recomputed
 from tiledsl.codegen.gpu.padding import granules
@@ -105,9 +106,7 @@ class Work:
         """Programs that share operands run together. Where some take longer, those start first."""
         ranges = self.grids[-1].ranges
         looped = (step.op.range for step in self.steps if isinstance(step.op, ops.Loop))
-        lengths = [
-            o.high - o.low if isinstance(o, ops.Spans) else o.stop - o.start for o in looped if o
-        ]
+        lengths = [range_length(o) for o in looped if o]
         for axis, over in enumerate(ranges):
             start = over.start if isinstance(over, ops.Spans) else over.symbol
             slopes = [parts[0].constant for n in lengths if (parts := n.split(start))]

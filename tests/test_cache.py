@@ -1,6 +1,9 @@
+import json
 import os
 import resource
 import stat
+import subprocess
+import sys
 
 import pytest
 
@@ -107,3 +110,19 @@ def test_a_limit_that_is_no_number_is_an_error(folder, monkeypatch):
     monkeypatch.setenv("TILEDSL_CACHE_MIB", "2G")
     with pytest.raises(TileError, match=r"TILEDSL_CACHE_MIB must be a whole number.*'2G'"):
         entry(1, "key")
+
+
+def test_it_holds_only_json_and_object_files_and_so_no_pickles(folder):
+    script = """
+import numpy as np, tiledsl as tile
+from tiledsl.capability.requirement import entails
+for _ in range(2):
+    tile.kernels.softmax(np.ones((2, 3), np.float32))
+assert entails("WGMMA & TMA", "TMA | AMX")
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)
+    entries = cache.entries()
+    assert {entry.kind for entry in entries} >= {"capability", "proofs", "code", "o"}
+    for entry in entries:
+        data = entry.path.read_bytes()[32:]
+        assert data.startswith(b"\x7fELF") or json.loads(data) is not None

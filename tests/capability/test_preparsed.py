@@ -7,17 +7,17 @@ import sys
 
 import yaml
 
-from tiledsl.capability import preparsed
 from tiledsl.capability.loading import FOLDER
 from tiledsl.capability.named import DEFINITIONS
 from tiledsl.capability.parser import parse
-from tiledsl.capability.syntax import Apply, Clause, Variable
+from tiledsl.capability.records import encoded
+from tiledsl.capability.stored import PREPARSED, parsed
 
 
 def test_each_entry_is_what_the_parser_gives():
-    texts = json.loads(preparsed.FILE.read_text())
+    texts = json.loads(PREPARSED.read_text())
     assert texts.keys() >= DEFINITIONS.keys()
-    assert [text for text in texts if preparsed.clause(text) != parse(text)] == []
+    assert [text for text in texts if parsed(text) != parse(text)] == []
 
 
 def test_a_first_call_on_hopper_or_the_cpu_does_without_lark(tmp_path):
@@ -31,26 +31,13 @@ print(load_target("sm_90").has(WGMMA), load_target("cpu").has(WGMMA), "lark" in 
     assert printed == "True False False\n"
 
 
-def encoded(term):
-    match term:
-        case Variable(name):
-            return [name]
-        case Apply(sign, operands):
-            return [sign, *map(encoded, operands)]
-    return term
-
-
 def rewrite():
     texts = set(DEFINITIONS)
     for path in FOLDER.glob("*.yaml"):
         table = yaml.safe_load(path.read_bytes())
         texts |= {*table.get("removes", ()), *(e["capability"] for e in table.get("provides", ()))}
-    lines = []
-    for text in sorted(texts):
-        if isinstance(clause := parse(text), Clause):
-            parts = ([*map(encoded, terms)] for terms in (clause.arguments, clause.constraints))
-            lines.append(f"{json.dumps(text)}: {json.dumps([clause.kind.value, *parts])}")
-    preparsed.FILE.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+    lines = (f"{json.dumps(text)}: {json.dumps(encoded(parse(text)))}" for text in sorted(texts))
+    PREPARSED.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 
 
 if __name__ == "__main__":

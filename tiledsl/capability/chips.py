@@ -6,7 +6,7 @@ import re
 import subprocess
 import sys
 
-from tiledsl.capability.stored import stored
+from tiledsl import cache
 from tiledsl.capability.table import Table
 from tiledsl.capability.target import Target
 from tiledsl.capability.vocabulary import suggestion
@@ -54,4 +54,5 @@ def _known(architecture: str) -> tuple[list[str], list[str]]:
         name = re.compile(r"^  (\S+) +- ", re.MULTILINE)
         return name.findall(chips), name.findall(features)
 
-    return stored(("chips", __version__, architecture), ask)
+    chips, features = cache.cached_json("capability", ("chips", __version__, architecture), ask)
+    return chips, features

@@ -15,7 +15,7 @@ from pathlib import Path
 from tiledsl.capability import host
 from tiledsl.capability.named import DEFINITIONS
 from tiledsl.capability.stored import stored
-from tiledsl.capability.table import Heading, Table
+from tiledsl.capability.table import RECORDS, Heading, Table
 from tiledsl.capability.target import Target
 from tiledsl.capability.vocabulary import fold, suggestion
 from tiledsl.errors import TargetError
@@ -105,9 +105,8 @@ def _headings_of(files: tuple[tuple[Path, bytes], ...]) -> tuple[Heading, ...]:
 
         return tuple(read_heading(data, path) for path, data in files)
 
-    return stored(
-        ("headings", *(part for path, data in files for part in (str(path), data))), build
-    )
+    parts = (part for path, data in files for part in (str(path), data))
+    return stored(("headings", *parts), build, [Heading])
 
 
 def _names() -> list[str]:
@@ -154,7 +153,7 @@ def _table(path: Path, data: bytes) -> Table:
 
         return read_table(data, path)
 
-    return stored(("table", str(path), data), build)
+    return stored(("table", str(path), data), build, RECORDS)
 
 
 def _chain(path: Path) -> tuple[Table | Target, ...]:

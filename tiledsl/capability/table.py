@@ -8,10 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from tiledsl.capability.stored import SYNTAX
 from tiledsl.capability.syntax import Expression, met_by
-from tiledsl.capability.target import Machine, MatrixUnit, Target, narrowed
-from tiledsl.capability.vocabulary import Fact
+from tiledsl.capability.target import Home, Machine, MatrixUnit, Target, narrowed
+from tiledsl.capability.vocabulary import Fact, Family
 from tiledsl.errors import TargetError
+from tiledsl.ir.layout import Digit, Fragment, Layout
+from tiledsl.ir.ops import Precision
 
 _COMMON = ("cores", "vector_bits", "caches", "clock", "bandwidth", "cache_bandwidth", "vector_rate")
 _GPU = (
@@ -117,3 +120,7 @@ class Table:
                         f"a layout of {unit.facts(unit.ns[0])[0]} has {threads} threads, "
                         f"which do not fill warps of {target.warp_size}",
                     )
+
+
+RECORDS = *SYNTAX, Digit, Fact, Family, Fragment, Home, Layout, MatrixUnit, Precision, Table
+"""All that a `Table` is made of."""

@@ -36,18 +36,26 @@ class Case:
 class HostTimer:
     """Times by the wall clock, for work that is done when the call returns."""
 
-    seconds: float = 0.05
+    seconds: float = 0.04
     """How long each round repeats a call for."""
-    rest: float = 0.15
-    """How long the threads of the contender before are given to stop spinning."""
 
     def __call__(self, contender: Contender) -> float:
-        time.sleep(self.rest)
+        self._rest()
         calls = 1
         # The shorter runs warm up the threads, the caches and the core's clock.
         while (spent := self._time(contender, calls)) < self.seconds / 2:
             calls *= 2
-        return self._time(contender, calls) / calls if spent < 10 * self.seconds else spent / calls
+        return self._time(contender, calls) / calls if spent < 2 * self.seconds else spent / calls
+
+    @staticmethod
+    def _rest() -> None:
+        """Waits, for half a second at most, until the threads of the contender before sleep."""
+        nap = 0.02
+        for _ in range(25):
+            before = time.process_time()
+            time.sleep(nap)
+            if time.process_time() - before < 0.75 * nap:
+                return
 
     @staticmethod
     def _time(contender: Contender, calls: int) -> float:

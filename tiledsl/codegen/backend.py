@@ -11,6 +11,7 @@ from tiledsl.errors import DeviceError
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.types import Array, Value
+from tiledsl.schedule.sizes import shaping_symbols
 
 if TYPE_CHECKING:
     from tiledsl.capability.target import Target
@@ -39,6 +40,14 @@ class Problem:
     arrays: Mapping[str, Placement]
     positive: frozenset[str] = frozenset()
     """The float scalars that lie between 2**-40 and 2**40."""
+    general: bool = False
+    """The sizes are only typical. The plan must serve row-major arrays of any size and alignment,
+    and any scalars, as long as each symbol is within its `limits`."""
+
+    def limits(self, kernel: ops.Kernel) -> dict[Sym, int]:
+        """From 0 up to which value a general plan serves each dim and shaping `int`."""
+        shaping = {s: self.sizes[s] for s in sorted(shaping_symbols(kernel), key=str)}
+        return dict.fromkeys(kernel.dims, ops.DIM_LIMIT - 1) | shaping
 
 
 @dataclass(frozen=True)

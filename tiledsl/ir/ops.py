@@ -19,7 +19,7 @@ from enum import Enum
 
 from tiledsl.errors import Code, Position
 from tiledsl.ir.conditions import Condition
-from tiledsl.ir.expr import Expr, Sym, cdiv, maximum
+from tiledsl.ir.expr import ONE, Expr, Sym, cdiv, maximum
 from tiledsl.ir.primitives import Primitive
 from tiledsl.ir.types import Array, Shape, Value
 
@@ -256,7 +256,7 @@ class Scratch(Op):
     """False where a pass knows that each element is written before it is read."""
 
 
-def _distance(low: Expr, high: Expr) -> Expr:
+def _rise(low: Expr, high: Expr) -> Expr:
     """`high - low` if that is positive. Otherwise no more than 0, even where it would wrap."""
     return high if low.constant == 0 else maximum(high, low) - low
 
@@ -275,8 +275,18 @@ class Steps:
         return (self.symbol,)
 
     @property
+    def distance(self) -> Expr:
+        """It may be negative, and may wrap."""
+        return self.stop - self.start
+
+    @property
+    def positions(self) -> Expr:
+        """How many it covers. If it covers none, this may be negative, and may wrap."""
+        return self.distance if self.step == ONE else self.count
+
+    @property
     def count(self) -> Expr:
-        up, down = _distance(self.start, self.stop), _distance(self.stop, self.start)
+        up, down = _rise(self.start, self.stop), _rise(self.stop, self.start)
         if (self.step.constant or 0) > 0:
             return maximum(cdiv(up, self.step), 0)
         return maximum(maximum(-(-up // self.step), -(down // self.step)), 0)
@@ -303,8 +313,14 @@ class Spans:
         return self.number, self.start, self.length
 
     @property
+    def distance(self) -> Expr:
+        return self.high - self.low
+
+    positions = distance
+
+    @property
     def count(self) -> Expr:
-        return maximum(cdiv(_distance(self.low, self.high), self.size), 0)
+        return maximum(cdiv(_rise(self.low, self.high), self.size), 0)
 
 
 Range = Steps | Spans

@@ -18,7 +18,7 @@ from tiledsl.errors import ArgumentError, CompilerError
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Compare, Condition
 from tiledsl.ir.dtypes import DType
-from tiledsl.ir.expr import ONE, Apply, Expr, Sym, as_expr
+from tiledsl.ir.expr import Apply, Expr, Sym, as_expr
 from tiledsl.ir.types import Value
 from tiledsl.runtime.findings import failure, printed
 from tiledsl.runtime.placements import fresh_placement
@@ -154,7 +154,7 @@ class _Stepper:
         raise CompilerError(f"a loop over spans stands outside the grids, at {loop.at}")
 
     def _launch(self, grid: ops.Grid) -> None:
-        lengths = tuple(map(self._length, grid.ranges))
+        lengths = tuple(self._integer(over.positions) for over in grid.ranges)
         if any(length <= 0 for length in lengths):
             return
         (number, captures), kernel = self._host.grids[grid], self._host.kernel
@@ -174,13 +174,6 @@ class _Stepper:
                     self._symbol(item) if isinstance(item, Sym) else word(self._value(item))
                 )
         self.steps.append(Launch(number, placements, lengths, tuple(words), tuple(inputs)))
-
-    def _length(self, over: ops.Range) -> int:
-        if isinstance(over, ops.Spans):
-            return self._integer(over.high) - self._integer(over.low)
-        if over.step == ONE:
-            return self._integer(over.stop) - self._integer(over.start)
-        return self._integer(over.count)
 
     def _define(self, values: Sequence[Value], contents: Sequence[NDArray[Any]]) -> None:
         self._values.update(zip(values, contents, strict=True))

@@ -42,11 +42,12 @@ def make_plan(kernel: ops.Kernel, chip: Chip, problem: Problem, pins: Mapping[st
     needs: dict[ops.Grid, list[Sym]] = {}
     thin: dict[Expr, int] = {}
     for number, grid in enumerate(outermost_grids(kernel.body)):
-        bounds = _bounds_at(grid, kernel, problem.sizes)
+        bounds = _bounds_at(grid, kernel, problem)
         rough = Survey(grid, bounds, longest | sizes)
         threads = min(rough.work // chip.lanes // _WORK_PER_THREAD, chip.target.cores)
         sizes |= Sizer(grid, rough, sizes, kernel.blocks, chip).choose(unit_axes, threads)
-        survey = Survey(grid, bounds, longest | sizes)
+        certain = {s: n for s, n in sizes.items() if not (problem.general and s in problem.sizes)}
+        survey = Survey(grid, bounds, longest | certain)
         _refuse_huge_tiles(kernel, chip, grid, survey)
         own = _grid_choices(grid, survey, GridSymbols.of(number), threads, chip)
         for extent, most in survey.capacities.items():
@@ -88,8 +89,11 @@ def _unit_axis(placement: Placement) -> int | None:
     return max(adjacent or [axis for axis, (size, _) in axes if size <= 1], default=None)
 
 
-def _bounds_at(grid: ops.Grid, kernel: ops.Kernel, sizes: Mapping[Sym, int]) -> Bounds:
+def _bounds_at(grid: ops.Grid, kernel: ops.Kernel, problem: Problem) -> Bounds:
     """What the loops around a grid say of its symbols."""
+    sizes, outside = {} if problem.general else problem.sizes, Bounds()
+    for symbol, limit in problem.limits(kernel).items() if problem.general else ():
+        outside = outside.within(symbol, 0, limit)
 
     def search(region: ops.Region, bounds: Bounds) -> Bounds | None:
         for op in region.ops:
@@ -102,7 +106,7 @@ def _bounds_at(grid: ops.Grid, kernel: ops.Kernel, sizes: Mapping[Sym, int]) -> 
             bounds = bounds.after(shell)
         return None
 
-    return search(kernel.body, Bounds()) or Bounds()
+    return search(kernel.body, outside) or outside
 
 
 def _refuse_huge_tiles(kernel: ops.Kernel, chip: Chip, grid: ops.Grid, survey: Survey) -> None:

@@ -72,7 +72,7 @@ class Survey:
             return 1
         ranges = op.ranges if isinstance(op, ops.Grid) else (op.range,)
         for over in filter(None, ranges):
-            length = over.high - over.low if isinstance(over, ops.Spans) else over.count
+            length = over.positions
             most = bounds.capacity(length.substitute(self._sizes))
             self.lengths[over] = (
                 most if length.symbols <= self._sizes.keys() else min(most, self._guess)

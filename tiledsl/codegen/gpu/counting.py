@@ -20,7 +20,7 @@ def count_from_zero(region: ops.Region, bounds: Bounds) -> ops.Region:
         over
         for op, here in bounds.walk(region)
         for over in _ranges(op)
-        if here.exact(range_length(over))
+        if here.exact(over.distance)
     }
 
     def rule(op: ops.Op) -> list[ops.Op] | None:
@@ -42,19 +42,15 @@ def _ranges(op: ops.Op) -> tuple[ops.Range, ...]:
     return op.ranges if isinstance(op, ops.Grid) else ()
 
 
-def range_length(over: ops.Range) -> Expr:
-    return over.high - over.low if isinstance(over, ops.Spans) else over.stop - over.start
-
-
 def _counted(over: ops.Range, is_exact: bool) -> tuple[ops.Steps, dict[Sym, Expr]]:
     """Unless `is_exact`, the length of an empty range might wrap around to a positive number."""
     if isinstance(over, ops.Steps):
         if (over.start, over.step) == (ZERO, ONE):
             return over, {}
         counter = Sym(f"{over.symbol}#")
-        count = range_length(over) if is_exact and over.step == ONE else over.count
+        count = over.positions if is_exact else over.count
         return ops.Steps(counter, ZERO, count, ONE), {over.symbol: over.start + counter * over.step}
-    count = cdiv(range_length(over), over.size) if is_exact else over.count
+    count = cdiv(over.distance, over.size) if is_exact else over.count
     counter = Sym(f"{over.number}#")
     number = count - 1 - counter if over.reverse else counter
     start = over.low + number * over.size

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,7 +12,8 @@ from tiledsl.codegen.backend import ALIGNMENT, Placement, Problem, outermost_gri
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
-from tiledsl.ir.expr import Apply, Expr, Operator, Sym
+from tiledsl.ir.conditions import Condition, any_of, at_most, equal, less
+from tiledsl.ir.expr import ONE, Apply, Expr, Operator, Sym, maximum, minimum
 from tiledsl.ir.primitives import CAST, DIV, MUL
 from tiledsl.ir.traversal import results, walk
 from tiledsl.ir.types import Array, Value
@@ -49,7 +51,9 @@ class Facts:
 
     @staticmethod
     def of(kernel: ops.Kernel, problem: Problem) -> Facts:
-        scratch = [op.array for op in walk(kernel.body) if isinstance(op, ops.Scratch)]
+        if problem.general:
+            return _weakest(kernel, problem)
+        scratch = _scratch(kernel)
         placements = {array.name: _row_major(array, problem) for array in scratch}
         placements |= {array.name: problem.arrays[array.name] for array in kernel.arrays}
         small = all(problem.sizes[dim] < SMALL for dim in kernel.dims)
@@ -105,6 +109,50 @@ class Facts:
         for symbol, size in self.sizes.items():
             bounds = bounds.within(symbol, size.low, size.high, size.multiple)
         return bounds
+
+    def conditions(self, kernel: ops.Kernel) -> Iterator[Condition]:
+        """What sizes must meet for these to hold of row-major arrays. Exported code tests this,
+        and then addresses and `positive`, so each fact needs its conditions here."""
+        for symbol, known in self.sizes.items():
+            yield from (at_most(known.low, symbol), at_most(symbol, known.high))
+            yield equal(symbol % known.multiple, 0)
+        yield from (at_most(extent, capacity) for extent, capacity in self.extents.items())
+        yield from (less(dim, SMALL) for dim in kernel.dims if self.small)
+        for grid in outermost_grids(kernel.body) if self.few_programs else ():
+            yield _is_small(maximum(over.positions, 1) for over in grid.ranges)
+        for array in (*kernel.arrays, *_scratch(kernel)):
+            storage = self.arrays[array.name]
+            for axis, size in enumerate(array.shape):
+                stride = math.prod(array.shape[axis + 1 :], start=ONE)
+                if axis == storage.unit_axis and stride != ONE:
+                    yield any_of(at_most(size, 1), equal(stride, 1))
+                elif axis != storage.unit_axis and storage.aligned:
+                    rest = stride * array.dtype.itemsize % ALIGNMENT
+                    yield any_of(at_most(size, 1), equal(rest, 0))
+            yield from (less(0, size) for size in array.shape if storage.forward)
+            if storage.compact:
+                yield _is_small(array.shape)
+
+
+def _is_small(factors: Iterable[Expr]) -> Condition:
+    """Whether their product is below `SMALL`, in a form that cannot wrap."""
+    total = ONE
+    for factor in factors:
+        total = minimum(total * minimum(factor, SMALL), SMALL)
+    return less(total, SMALL)
+
+
+def _scratch(kernel: ops.Kernel) -> list[Array]:
+    return [op.array for op in walk(kernel.body) if isinstance(op, ops.Scratch)]
+
+
+def _weakest(kernel: ops.Kernel, problem: Problem) -> Facts:
+    arrays = {
+        array.name: Storage(array.rank - 1 if array.rank else None, False, False, False)
+        for array in (*kernel.arrays, *_scratch(kernel))
+    }
+    sizes = {symbol: SizeClass(0, limit) for symbol, limit in problem.limits(kernel).items()}
+    return Facts(arrays, sizes, {}, (), small=False, few_programs=False)
 
 
 def host_scalars(kernel: ops.Kernel) -> list[Value]:
@@ -172,7 +220,7 @@ def _row_major(array: Array, problem: Problem) -> Placement | None:
 
 
 def _is_few(grid: ops.Grid, problem: Problem) -> bool:
-    lengths = [r.high - r.low if isinstance(r, ops.Spans) else r.count for r in grid.ranges]
+    lengths = [over.positions for over in grid.ranges]
     if any(isinstance(op, ops.Grid) for op in walk(grid.body)) or not all(
         n.symbols <= problem.sizes.keys() for n in lengths
     ):

@@ -33,7 +33,7 @@ def in_one_block(grid: ops.Grid, sizes: Container[Expr]) -> ops.Grid:
                 and isinstance(over := op.range, ops.Spans)
                 and over.size in sizes
             ):
-                whole = {over.number: ZERO, over.start: over.low, over.length: over.high - over.low}
+                whole = {over.number: ZERO, over.start: over.low, over.length: over.distance}
                 body = clone(
                     replace(op.body, params=()),
                     dict(zip(op.body.params, op.inits, strict=True)),

@@ -57,7 +57,7 @@ def split_sum(kernel: ops.Kernel, grid: ops.Grid, parts: int) -> ops.Kernel | No
         )
 
     b = Builder(loop.at)
-    share = cdiv(cdiv(over.high - over.low, over.size), parts) * over.size
+    share = cdiv(cdiv(over.distance, over.size), parts) * over.size
     low = over.low + part * share
     zeros = tuple(b.constant(0, value.dtype, value.shape) for value in loop.inits)
     b.add(
@@ -108,7 +108,7 @@ def split_sum(kernel: ops.Kernel, grid: ops.Grid, parts: int) -> ops.Kernel | No
 
 
 def _length(axis: ops.Range, dims: tuple[Sym, ...]) -> Expr:
-    length = axis.high - axis.low if isinstance(axis, ops.Spans) else axis.stop
+    length = axis.positions
     return length if length in dims else maximum(length, 0)
 
 

@@ -10,6 +10,7 @@ import subprocess
 import sys
 import tempfile
 import threading
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
@@ -48,14 +49,16 @@ def compile_module(
     binary: bool = False,
     quick: bool = False,
     reloc: Literal["default", "static", "pic"] = "default",
+    linked: Sequence[str] = (),
 ) -> Compiled:
     """Verifies, optimizes and compiles LLVM text to assembly, an object file, or both.
 
     `quick` only simplifies each function. It neither inlines, unrolls nor vectorizes, which suits
-    GPU code, whose lowering has done all three.
+    GPU code, whose lowering has done all three. The `linked` modules become private parts of it.
     """
     job = {
         "text": text,
+        "linked": list(linked),
         "triple": machine.triple,
         "cpu": machine.cpu,
         "features": machine.features,

@@ -28,7 +28,14 @@ def _compile(llvm: Any, job: dict[str, Any]) -> tuple[str, bytes]:
     machine = llvm.Target.from_triple(job["triple"]).create_target_machine(
         cpu=job["cpu"], features=job["features"], opt=3, reloc=job["reloc"], codemodel="default"
     )
-    module = llvm.parse_assembly(job["text"], llvm.create_context())
+    context = llvm.create_context()
+    module = llvm.parse_assembly(job["text"], context)
+    for text in job["linked"]:
+        part = llvm.parse_assembly(text, context)
+        names = [function.name for function in part.functions if not function.is_declaration]
+        module.link_in(part)
+        for name in names:
+            module.get_function(name).linkage = "internal"
     module.triple, module.data_layout = job["triple"], str(machine.target_data)
     module.verify()
     _optimize(llvm, module, machine, job["quick"])

@@ -52,6 +52,8 @@ def restructured(kernel: ops.Kernel, structure: Structure) -> ops.Kernel | None:
 def choose_structure(
     kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
 ) -> Structure:
+    if problem.general:
+        return Structure()
     fixed = pinned_blocks(kernel, target.name, pins)
 
     def settings(variant: ops.Kernel) -> list[Setting]:
@@ -94,7 +96,7 @@ def _short_rows(setting: Setting, every: list[Setting]) -> list[Sym]:
     in_grids = [over for each in every for grid in each.work.grids for over in grid.ranges]
 
     def is_short(over: ops.Spans) -> bool:
-        length = over.high - over.low
+        length = over.distance
         return (
             over not in in_grids and isinstance(length, Sym) and 1 <= known.get(length, 0) <= limit
         )
@@ -122,9 +124,7 @@ def _seconds(setting: Setting) -> float:
 
 
 def _fix_up_seconds(setting: Setting, parts: int) -> float:
-    lengths = (
-        r.high - r.low if isinstance(r, ops.Spans) else r.stop for r in setting.work.grids[0].ranges
-    )
+    lengths = (r.positions for r in setting.work.grids[0].ranges)
     elements = math.prod(n.evaluate(defaultdict(int, setting.problem.sizes)) for n in lengths)
     outputs = sum(elements * dot.result.dtype.itemsize for dot in setting.work.dots)
     return LAUNCH_SECONDS + parts * outputs / setting.target.cache_bandwidth

@@ -107,7 +107,7 @@ def _useful(setting: Setting, size: Sym) -> int:
     """The block size past which more would be only padding."""
     spans = [over for over in setting.work.ranges if isinstance(over, ops.Spans)]
     lengths, known = (
-        [over.high - over.low for over in spans if over.size == size],
+        [over.distance for over in spans if over.size == size],
         setting.problem.sizes,
     )
 

@@ -10,7 +10,6 @@ from functools import cached_property, lru_cache
 
 from tiledsl.capability import Target
 from tiledsl.codegen.backend import Problem
-from tiledsl.codegen.gpu.counting import range_length
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.layouts import recomputed
 from tiledsl.codegen.gpu.padding import granules
@@ -106,7 +105,7 @@ class Work:
         """Programs that share operands run together. Where some take longer, those start first."""
         ranges = self.grids[-1].ranges
         looped = (step.op.range for step in self.steps if isinstance(step.op, ops.Loop))
-        lengths = [range_length(o) for o in looped if o]
+        lengths = [o.distance for o in looped if o]
         for axis, over in enumerate(ranges):
             start = over.start if isinstance(over, ops.Spans) else over.symbol
             slopes = [parts[0].constant for n in lengths if (parts := n.split(start))]
@@ -205,7 +204,7 @@ class Sizing:
                 self._largest[over.length] = typical[over.length] = size = over.size.evaluate(sizes)
                 self._counts[over] = -(-_UNKNOWN_LENGTH // size)
                 # A loop's length may change from one program to the next, by their block size.
-                moving = (r for r in grid_spans if r.start in (over.high - over.low).symbols)
+                moving = (r for r in grid_spans if r.start in over.distance.symbols)
                 self.has_ragged_loop |= any(typical[r.length] % size for r in moving)
             if all(end.symbols <= typical.keys() for end in ends):
                 low, high, step = (end.evaluate(typical) for end in ends)

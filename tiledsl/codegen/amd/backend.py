@@ -39,7 +39,7 @@ _APPROXIMATIONS = Approximations(amd.EXP2, amd.EXP2_FTZ, amd.RCP_FTZ)
 class _NoEngine:
     """There is one barrier, for the whole block, so its threads do their own copying."""
 
-    has_rings = False
+    has_rings = has_producer = False
 
     def is_box(self, access: PaddedAccess, contiguous: int, bounds: Bounds) -> bool:
         return False

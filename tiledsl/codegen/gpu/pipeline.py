@@ -8,7 +8,8 @@
 
 A load qualifies if it feeds a matrix unit, nothing in the grid writes its array, and scalars or
 indices that the producer can work out alone decide its place and whether it happens. Both roles
-go through the loads in the same order, so neither can wait for the other for ever.
+go through the loads in the same order, so neither can wait for the other for ever. A chip without
+a copy engine gets no producer: see `lookahead`.
 """
 
 from __future__ import annotations
@@ -21,6 +22,7 @@ from typing import Protocol
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu.accesses import beyond_edges, contiguous_axis, vector_width
 from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.lookahead import look_ahead
 from tiledsl.codegen.gpu.masks import everywhere
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
 from tiledsl.codegen.gpu.staged import (
@@ -57,7 +59,8 @@ from tiledsl.ir.traversal import (
 )  # fmt: skip
 from tiledsl.ir.types import Value
 
-_LEAST_ASYNC_BYTES = 2048
+_LEAST_ASYNC_BYTES, _WARP_COPY_BYTES = 2048, 128
+"""The least that is worth copying asynchronously, and that one warp can copy so."""
 
 
 class Copies(Protocol):
@@ -65,7 +68,11 @@ class Copies(Protocol):
 
     @property
     def has_rings(self) -> bool:
-        """Whether a producer and its consumers can wait for one another."""
+        """Whether tiles can come to shared memory while their threads do something else."""
+
+    @property
+    def has_producer(self) -> bool:
+        """Whether warps of their own fill the rings."""
 
     def is_box(self, access: PaddedAccess, contiguous: int, bounds: Bounds) -> bool:
         """Whether the copy engine can move this tile, clipped only by the array's edges."""
@@ -83,7 +90,7 @@ class Roles:
 def split_roles(
     region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies, schedule: GridSchedule
 ) -> Roles:
-    pipeliner = _Pipeliner(region, bounds, facts, copies)
+    pipeliner = _Pipeliner(region, bounds, facts, copies, schedule.warps)
     if not pipeliner.dots:
         return Roles(None, region)
     staged = prune(pipeliner.staged(region))
@@ -94,15 +101,20 @@ def split_roles(
     both = pipeliner.ringed(
         staged, schedule.outer_stages if loops else schedule.stages, schedule.stages
     )
+    if not copies.has_producer:
+        return Roles(None, prune(look_ahead(both)))
     producer = prune(both, lambda op: isinstance(op, Fill))
     consumer = prune(both, lambda op: has_effect(op) and not isinstance(op, Fill))
     return Roles(producer if producer.ops else None, consumer)
 
 
 class _Pipeliner:
-    def __init__(self, region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies) -> None:
+    def __init__(
+        self, region: ops.Region, bounds: Bounds, facts: Facts, copies: Copies, warps: int
+    ) -> None:
         self.dots = [op for op in walk(region) if isinstance(op, UnitDot)]
         self._facts, self._copies = facts, copies
+        self._least_async = max(_LEAST_ASYNC_BYTES, warps * _WARP_COPY_BYTES)
         self._made = definitions(region)
         self._bounds = dict(bounds.walk(region))
         self._loadable = set(
@@ -176,7 +188,7 @@ class _Pipeliner:
         is_along = contiguous_axis(access, self._facts) == contiguous
         in_vectors = vector_width(access, self._facts, bounds) * value.dtype.itemsize == ALIGNMENT
         # With enough for each thread, its share is whole vectors.
-        is_large = math.prod(sizes(value.shape)) * value.dtype.itemsize >= _LEAST_ASYNC_BYTES
+        is_large = math.prod(sizes(value.shape)) * value.dtype.itemsize >= self._least_async
         filler = (
             Filler.ENGINE
             if bulk

@@ -10,6 +10,7 @@ from tiledsl.codegen.gpu.builder import TRUE, integer
 from tiledsl.codegen.gpu.context import Context
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.launch import TensorMap
+from tiledsl.codegen.gpu.lookahead import Commit, Drain, after_rings
 from tiledsl.codegen.gpu.passes import Prepared
 from tiledsl.codegen.gpu.schedule.choices import (
     GROUP_WARPS,
@@ -31,7 +32,8 @@ from tiledsl.codegen.gpu.staged import (
 from tiledsl.codegen.gpu.threads import Threads
 from tiledsl.codegen.nvidia import instructions as nv
 from tiledsl.codegen.nvidia import mma, wgmma
-from tiledsl.codegen.nvidia.rings import Slots
+from tiledsl.codegen.nvidia.interleaving import interleaved
+from tiledsl.codegen.nvidia.rings import SignalledSlots, Slots
 from tiledsl.codegen.nvidia.tma import CopyEngine, bulk_store
 from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
@@ -60,14 +62,18 @@ class NvidiaBlock(BlockBuilder):
             op.ring for op in acquires if fetched.intersection(op.results) or any(op.clips)
         }
         self._rings = {
-            ring: Slots(self._b, ring, self._memory, self._engine)
+            ring: SignalledSlots(self._b, ring, self._memory, self._engine)
+            if grid.producer
+            else Slots(self._b, ring, self._memory)
             for ring in dict.fromkeys(op.ring for op in acquires)
         }
         self._stored_in_bulk = False
+        self._vacant = set() if self._engine.has_producer else after_rings(grid.consumer)
 
     def _roles(self, consumers: Threads) -> None:
         if self._grid.producer is None:
             self._consume(consumers)
+            self._b.body[:] = interleaved(tuple(self._b.body))
             return
         b, size = self._b, consumers.warp_size
         warp = b.plus(consumers.warp, -self._schedule.warps)
@@ -103,6 +109,7 @@ class NvidiaBlock(BlockBuilder):
             for number in range(len(self._engine.maps)):
                 b.add(nv.PrefetchTensorMap(number))
             for slots in self._rings.values():
+                assert isinstance(slots, SignalledSlots)
                 slots.initialize(producers.count, schedule.warps)
             b.add(self._engine.fence())
         b.add(lanes.Barrier(integer(WHOLE_BLOCK, i32), consumers.count + producers.count))
@@ -115,7 +122,13 @@ class NvidiaBlock(BlockBuilder):
             self._b.add(nv.TmaStoreWait(0))
 
     def _extension(self, ctx: Context, op: ops.Op) -> bool:
+        ctx.memory.vacant = op in self._vacant
         match op:
+            case Commit():
+                ctx.b.add(nv.CopyAsyncCommit())
+            case Drain(pending):
+                ctx.b.add(nv.CopyAsyncWait(pending))
+                ctx.threads.barrier()
             case Fill(ring):
                 self._rings[ring].fill(ctx, op)
             case Acquire(_, ring):

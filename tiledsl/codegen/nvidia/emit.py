@@ -215,15 +215,14 @@ class PtxEmitter(Emitter):
             case ptx.MbarrierInit(barrier, arrivals):
                 # The copy engine signals the barrier through another proxy than this store's.
                 init = f"mbarrier.init.shared::cta.b64 {self.place(s, barrier)}, {arrivals};"
-                return init + " fence.mbarrier_init.release.cluster;" * (self._generation >= 90)
+                return init + " fence.mbarrier_init.release.cluster;"
             case ptx.MbarrierArrive(barrier, size, when):
                 opcode = f"mbarrier.arrive{'.expect_tx' * (size > 0)}.shared::cta.b64"
                 listed = f"_, {self.place(s, barrier)}{f', {size}' * (size > 0)}"
                 return f"{self._guard(s, when)}{opcode} {listed};"
             case ptx.MbarrierWait(barrier, parity):
                 listed = f"over, {self.place(s, barrier)}, {s.integer(self.value(parity))}"
-                verb = "try_wait" if self._generation >= 90 else "test_wait"
-                attempt = f"mbarrier.{verb}.parity.shared::cta.b64 {listed};"
+                attempt = f"mbarrier.try_wait.parity.shared::cta.b64 {listed};"
                 return f"{{ .reg .pred over; again: {attempt} @!over bra again; }}"
             case ptx.FenceAsyncProxy():
                 return "fence.proxy.async.shared::cta;"

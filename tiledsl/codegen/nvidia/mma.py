@@ -41,18 +41,25 @@ def issue(ctx: Context, op: Issue) -> None:
                     ]
                     made = tuple(Register(unit.acc) for _ in points)
                     before = tuple(sums[point] for point in points)
-                    b.add(nv.Mma(made, a, right[half::2], before, op.a.dtype, op.b.dtype))
+                    b.add(
+                        nv.Mma(
+                            made, a, right[2 * half : 2 * half + 2], before, op.a.dtype, op.b.dtype
+                        )
+                    )
                     sums.update(zip(points, made, strict=True))
     ctx[op.result] = Tile(layout, acc.shape, sums)
 
 
 def _load(ctx: Context, op: Issue, side: int, start: Operand, offset: Point) -> tuple[Operand, ...]:
-    """One step of k for 16 of a factor's rows or columns: their two halves, for each half of k."""
+    """One step of k for 16 of a factor's rows or columns, in two halves of each.
+
+    They come in the order of an instruction's operands, which must be neighbouring registers.
+    """
     b, shared = ctx.b, ctx[(op.a, op.b)[side]]
     assert isinstance(shared, Swizzled)
     summed = op.summed_axis(side)
     matrix, line = b.divide(ctx.threads.lane, _SIDE)
-    later, outer = b.divide(matrix, 2)
+    later, outer = b.divide(matrix, 2)[:: -1 if side else 1]
     position: list[Operand] = [integer(0, i32)] * 2
     position[summed] = b.times(later, op.unit.k // 2)
     position[1 - summed] = b.plus(start, b.times(outer, _SIDE))

@@ -1,4 +1,4 @@
-"""Rings as slots of shared memory, each with a `full` and an `empty` mbarrier."""
+"""Rings as slots of shared memory, and how their fillers and readers wait for one another."""
 
 from __future__ import annotations
 
@@ -29,17 +29,59 @@ _BARRIER_BYTES = 8
 
 
 class Slots:
-    """One ring's memory. Each role steps through it with its own copy of the cursors."""
+    """A ring that its readers fill themselves. `lookahead` has placed the waits."""
 
-    def __init__(
-        self, b: LaneBuilder, ring: Ring, allocator: Allocator, engine: CopyEngine
-    ) -> None:
-        self._b, self._ring, self._allocator, self._engine = b, ring, allocator, engine
+    def __init__(self, b: LaneBuilder, ring: Ring, allocator: Allocator) -> None:
+        self._b, self._ring, self._allocator = b, ring, allocator
         sizes = [rounded_up(buffer.bytes, SWIZZLE_ALIGNMENT) for buffer in ring.buffers]
         self._slot_bytes = sum(sizes)
         start = allocator.place(ring, self._slot_bytes * ring.slots)
         self._starts = [start + sum(sizes[:i]) for i in range(len(sizes))]
-        self._slot, self._phase, self._oldest = b.variables([integer(0, i32)] * 3)
+        self._filling, self._slot = b.variables([integer(0, i32)] * 2)
+
+    def _tiles(self, slot: Register) -> list[Swizzled]:
+        base = self._b.times(slot, self._slot_bytes)
+        pairs = zip(self._ring.buffers, self._starts, strict=True)
+        return [Swizzled.of(buffer, self._b.plus(base, start)) for buffer, start in pairs]
+
+    def _advance(self, slot: Register, phase: Register | None = None) -> None:
+        b = self._b
+        wraps = b.compute(prim.EQ, slot, self._ring.slots - 1)
+        if phase:
+            b.assign([phase], [b.compute(prim.XOR, phase, b.cast(wraps, i32))])
+        following = b.select(wraps, 0, b.plus(slot, 1))
+        b.assign([slot], [following if self._ring.slots > 1 else integer(0, i32)])
+
+    def _copy_by_threads(self, ctx: Context, op: Fill) -> None:
+        is_async = self._ring.filler is Filler.ASYNC_COPIES
+        for access, shared in zip(op.accesses, self._tiles(self._filling), strict=True):
+            (fills.copy_asynchronously if is_async else fills.copy_by_loads)(ctx, access, shared)
+
+    def fill(self, ctx: Context, op: Fill) -> None:
+        self._copy_by_threads(ctx, op)
+        self._advance(self._filling)
+
+    def acquire(self, ctx: Context, op: Acquire) -> None:
+        for result, shared in zip(op.results, self._tiles(self._slot), strict=True):
+            ctx[result] = shared
+        self._advance(self._slot)
+
+    def release(self, ctx: Context, was_fetched: bool) -> None:
+        """The barrier before the next fill frees the slot."""
+
+
+class SignalledSlots(Slots):
+    """A ring that a producer fills. Each slot has a `full` and an `empty` mbarrier.
+
+    Each role steps through it with its own copy of the cursors.
+    """
+
+    def __init__(
+        self, b: LaneBuilder, ring: Ring, allocator: Allocator, engine: CopyEngine
+    ) -> None:
+        super().__init__(b, ring, allocator)
+        self._engine = engine
+        self._phase, self._oldest = b.variables([integer(0, i32)] * 2)
 
     def _barrier(self, slot: Operand, empty: bool) -> Address:
         start = self._allocator.place(self, 2 * self._ring.slots * _BARRIER_BYTES, _BARRIER_BYTES)
@@ -52,28 +94,15 @@ class Slots:
             self._b.add(nv.MbarrierInit(self._barrier(slot, False), fillers))
             self._b.add(nv.MbarrierInit(self._barrier(slot, True), consumer_warps))
 
-    def _tiles(self) -> list[Swizzled]:
-        base = self._b.times(self._slot, self._slot_bytes)
-        pairs = zip(self._ring.buffers, self._starts, strict=True)
-        return [Swizzled.of(buffer, self._b.plus(base, start)) for buffer, start in pairs]
-
-    def _advance(self, slot: Register, phase: Register | None = None) -> None:
-        b = self._b
-        wraps = b.compute(prim.EQ, slot, self._ring.slots - 1)
-        if phase:
-            b.assign([phase], [b.compute(prim.XOR, phase, b.cast(wraps, i32))])
-        following = b.select(wraps, 0, b.plus(slot, 1))
-        b.assign([slot], [following if self._ring.slots > 1 else integer(0, i32)])
-
     def fill(self, ctx: Context, op: Fill) -> None:
-        b, full = self._b, self._barrier(self._slot, False)
-        pairs = list(zip(op.accesses, self._tiles(), strict=True))
+        b, full = self._b, self._barrier(self._filling, False)
         is_leader = b.compute(prim.EQ, ctx.threads.index, 0)
         with b.when(is_leader if self._ring.filler is Filler.ENGINE else TRUE), ctx.scope():
             parity = b.compute(prim.XOR, self._phase, 1)
-            b.add(nv.MbarrierWait(self._barrier(self._slot, True), parity))
+            b.add(nv.MbarrierWait(self._barrier(self._filling, True), parity))
             match self._ring.filler:
                 case Filler.ENGINE:
+                    pairs = list(zip(op.accesses, self._tiles(self._filling), strict=True))
                     sizes = (
                         fills.rows_in_use(ctx, a, s) * s.shape[s.contiguous] * s.dtype.itemsize
                         for a, s in pairs
@@ -82,22 +111,22 @@ class Slots:
                     for access, shared in pairs:
                         fills.copy_in_bulk(ctx, self._engine, access, shared, full)
                 case Filler.ASYNC_COPIES:
-                    for access, shared in pairs:
-                        fills.copy_asynchronously(ctx, access, shared)
+                    self._copy_by_threads(ctx, op)
                     b.add(nv.CopyAsyncArrive(full))
                 case Filler.LOADS:
-                    for access, shared in pairs:
-                        fills.copy_by_loads(ctx, access, shared)
+                    self._copy_by_threads(ctx, op)
                     b.add(self._engine.fence())
                     b.add(nv.MbarrierArrive(full))
-        self._advance(self._slot, self._phase)
+        self._advance(self._filling, self._phase)
 
     def acquire(self, ctx: Context, op: Acquire) -> None:
         self._b.add(nv.MbarrierWait(self._barrier(self._slot, False), self._phase))
         if self._ring.filler is Filler.ASYNC_COPIES:
             # The producer did not wait for its copies, so it could not fence them.
             self._b.add(self._engine.fence())
-        for result, shared, clips in zip(op.results, self._tiles(), op.clips, strict=True):
+        for result, shared, clips in zip(
+            op.results, self._tiles(self._slot), op.clips, strict=True
+        ):
             ctx[result] = shared
             if clips:
                 _clip(ctx, shared, result.shape, clips)

@@ -52,8 +52,11 @@ class CopyEngine:
 
     @property
     def has_rings(self) -> bool:
-        """The chips with asynchronous copies also have mbarriers."""
         return self.target.has(ASYNC_COPY)
+
+    @property
+    def has_producer(self) -> bool:
+        return self.target.has(TMA)
 
     def fence(self) -> nv.FenceAsyncProxy | None:
         """TMA and `wgmma` go through the async proxy, so ordinary stores need this first."""

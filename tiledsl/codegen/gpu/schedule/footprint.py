@@ -22,6 +22,8 @@ from tiledsl.ir.traversal import results
 from tiledsl.ir.types import Value
 
 _MAX_STAGES, _MAX_ROTATED_STAGES = 10, 3
+_MAX_OWN_STAGES, _MAX_OWN_CHAINED_STAGES = 4, 2
+"""Without a producer, a program starts by filling them, so more would only delay it."""
 _OTHER_REGISTERS = 26
 _STORE_BUFFER_BYTES = 2048
 _BARRIER_BYTES = 256
@@ -61,7 +63,8 @@ class Footprint:
         deepest = max((len(loops) for loops, _ in ringed), default=0)
         self.slot_bytes = sum(size for loops, size in ringed if len(loops) == deepest)
         self._outer_bytes = sum(size for _, size in ringed) - self.slot_bytes
-        self.in_bulk = setting.target.has(TMA) and all(
+        self.has_producer = setting.target.has(TMA)
+        self.in_bulk = self.has_producer and all(
             setting.facts.arrays[load.access.array.name].aligned
             and all(isinstance(s, Expr) for s in load.access.index)
             for load in work.factor_loads
@@ -139,7 +142,7 @@ class Footprint:
     def _registers(self, words: int, threads: int) -> int:
         held = -(-words // threads) + self._column_registers
         fragments = 0 if self.is_asynchronous else _FRAGMENT_REGISTERS
-        fragments += _ADDRESS_REGISTERS * self._prefetches
+        fragments += _ADDRESS_REGISTERS * (bool(self.units) and not self.has_producer)
         return held + fragments + max(_OTHER_REGISTERS, held // 6)
 
     def fit(self, warps: int, resident: int) -> Fit:
@@ -154,7 +157,12 @@ class Footprint:
         )
         needed = self._scratch + self._outer_bytes + _BARRIER_BYTES
         spilled = max(registers - thread_registers(target, warps * resident), 0)
-        if self.slot_bytes:
+        if self.slot_bytes and not self.has_producer:
+            most = _MAX_OWN_CHAINED_STAGES if self.is_chained else _MAX_OWN_STAGES
+            fitting = min((budget - needed) // self.slot_bytes, most)
+            stages = setting.pins.get("stages") or max(fitting, 1 if self.is_chained else 2)
+            schedule, needed = replace(schedule, stages=stages), needed + stages * self.slot_bytes
+        elif self.slot_bytes:
             rotating = self._registers(self._words + self._packed_words, holders)
             allowed = register_budget(target, warps, resident, self.in_bulk, rotating)
             if self.is_chained and self.is_asynchronous and rotating <= allowed.consumer:
@@ -170,13 +178,13 @@ class Footprint:
     def _ringed(self, schedule: GridSchedule, needed: int, budget: int) -> tuple[GridSchedule, int]:
         """Spends what shared memory is left: on stages, buffers for stores and the outer rings."""
         setting = self.setting
-        storing = schedule.warps * _STORE_BUFFER_BYTES * setting.target.has(TMA)
+        storing = schedule.warps * _STORE_BUFFER_BYTES
         most = _MAX_ROTATED_STAGES if self.is_chained else _MAX_STAGES
         stages = setting.pins.get("stages") or max(
             min((budget - needed - storing) // self.slot_bytes, most), 2
         )
         needed += stages * self.slot_bytes
-        buffers = min(max(budget - needed, 0) // storing, 2) if storing else 0
+        buffers = min(max(budget - needed, 0) // storing, 2)
         needed += buffers * storing
         outer = 2 if self._outer_bytes and needed + self._outer_bytes <= budget else 1
         schedule = replace(

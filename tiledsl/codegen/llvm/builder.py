@@ -253,6 +253,11 @@ class Function:
         )
         return self._emit(result, f"call {result} {callee.text}({listed})")
 
+    def external(self, name: str, result: Type, *arguments: Value) -> Value:
+        """Calls a function that is defined elsewhere, such as in C's library."""
+        callee = self.module.declare(name, result, (argument.type for argument in arguments))
+        return self.call(callee, result, *arguments)
+
     def intrinsic(
         self,
         name: str,

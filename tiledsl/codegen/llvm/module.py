@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
-from tiledsl.codegen.llvm.types import I32, PTR, Pointer, Type, Value, constant
+from tiledsl.codegen.llvm.types import I8, I32, PTR, Array, Pointer, Type, Value, constant
 
 Attributes = Mapping[str, str | None]
 """A keyword such as `nounwind` maps to None, and a string attribute to its value."""
@@ -81,6 +81,11 @@ class Module:
             f"{symbol} = {linkage} addrspace({space}) {kind} {contents}, align {align}"
         )
         return Value(Pointer(space), symbol)
+
+    def string(self, text: str) -> Value:
+        """The address of a C string."""
+        data = Value(Array(I8, len(text.encode()) + 1), "c" + quoted(text + "\0"))
+        return self.variable(f"string.{len(self._symbols)}", data, align=1, read_only=True)
 
     def node(self, *items: str | Value | int, loop: bool = False) -> int:
         """The number of a new metadata node. An `int` item is the number of another."""

@@ -81,7 +81,7 @@ def _number(value: int) -> Value:
 
 
 class _Routine(Function):
-    """A function with shorthands for records of words, and for calls into C and Python."""
+    """A function with shorthands for records of words."""
 
     def word(self, record: Value, place: int) -> Value:
         return self.offset(record, place, I64)
@@ -97,10 +97,6 @@ class _Routine(Function):
         value = _number(value) if isinstance(value, int) else value
         return self.atomic(opcode, self.word(record, place), value, _ORDER)
 
-    def c(self, name: str, result: ll.Type, *arguments: Value) -> Value:
-        callee = self.module.declare(name, result, (argument.type for argument in arguments))
-        return self.call(callee, result, *arguments)
-
     def is_set(self, value: Value) -> Value:
         return self.compare("ne", value, ll.zero(value.type))
 
@@ -109,7 +105,7 @@ class _Routine(Function):
 
     def now(self) -> Value:
         time, universal = self.alloca(ll.Array(I64, 2)), ll.constant(I32, 1)
-        self.c("timespec_get", I32, time, universal)
+        self.external("timespec_get", I32, time, universal)
         return self.add(self.mul(self.get(time, 0), 10**9), self.get(time, 1))
 
     def within(self, start: Value, nanoseconds: int) -> Value:
@@ -157,7 +153,7 @@ class _PoolBuilder:
         self._swap_spare(f, space, empty=True)
         workspace = self._grow(f, space, f.get(job, _Job.WORKSPACE_BYTES))
         with f.when(f.is_clear(workspace)):
-            f.c("PyErr_NoMemory", PTR)
+            f.external("PyErr_NoMemory", PTR)
         f.return_if(f.is_clear(workspace), ll.constant(I32, -1))
         f.choose(
             f.is_clear(f.get(job, _Job.THREADS)),
@@ -167,7 +163,7 @@ class _PoolBuilder:
         self._trim(f, space)
         self._swap_spare(f, space, empty=False)
         with f.when(f.is_set(unwanted := f.get(space, 0, PTR))):
-            f.c("free", VOID, unwanted)
+            f.external("free", VOID, unwanted)
         f.ret(f.resize(f.is_set(f.get(job, _Job.CANCELLED)), I32, signed=True))
 
     def _swap_spare(self, f: _Routine, space: Value, *, empty: bool) -> None:
@@ -179,22 +175,22 @@ class _PoolBuilder:
     def _grow(self, f: _Routine, space: Value, size: Value) -> Value:
         """`space` is an address and a size. Gives that address, which is null if memory ran out."""
         with f.when(f.compare("uge", size, f.get(space, 1))):
-            f.c("free", VOID, f.get(space, 0, PTR))
+            f.external("free", VOID, f.get(space, 0, PTR))
             large = f.compare("uge", size, _HUGE_PAGE // 8)
             unit = f.select(large, _number(_HUGE_PAGE), 4096)
             rounded = f.mul(f.add(f.binary("udiv", size, unit), 1), unit)
-            address = f.c("aligned_alloc", PTR, unit, rounded)
+            address = f.external("aligned_alloc", PTR, unit, rounded)
             if self._huge_pages is not None:
                 # Panels on small pages collide in the cache, and miss in the page table's.
                 with f.when(f.binary("and", large, f.is_set(address))):
-                    f.c("madvise", I32, address, rounded, ll.constant(I32, self._huge_pages))
+                    f.external("madvise", I32, address, rounded, ll.constant(I32, self._huge_pages))
             f.set(space, 0, address)
             f.set(space, 1, f.select(f.is_set(address), rounded, 0))
         return f.get(space, 0, PTR)
 
     def _trim(self, f: _Routine, space: Value) -> None:
         with f.when(f.compare("ugt", f.get(space, 1), _KEPT_WORKSPACE)):
-            f.c("free", VOID, f.get(space, 0, PTR))
+            f.external("free", VOID, f.get(space, 0, PTR))
             f.set(space, 0, 0)
             f.set(space, 1, 0)
 
@@ -227,13 +223,13 @@ class _PoolBuilder:
         with f.when(shared):
             f.set(pool, _Pool.TAKEN, 1)
         f.set(job, _Job.THREADS, threads)
-        f.set(job, _Job.PYTHON_STATE, f.c("PyEval_SaveThread", PTR))
+        f.set(job, _Job.PYTHON_STATE, f.external("PyEval_SaveThread", PTR))
         f.choose(
             shared,
             lambda: self._run_shared(f, job, workspace, threads),
             lambda: self._run_alone(f, job, workspace, self._poll_caller),
         )
-        f.c("PyEval_RestoreThread", VOID, f.get(job, _Job.PYTHON_STATE, PTR))
+        f.external("PyEval_RestoreThread", VOID, f.get(job, _Job.PYTHON_STATE, PTR))
         with f.when(shared):
             f.set(pool, _Pool.TAKEN, 0)
 
@@ -246,16 +242,16 @@ class _PoolBuilder:
         first = f.get(self._pool, _Pool.STARTED), ll.constant(ll.I1, False)
         with f.repeat(goes_on, first) as state:
             number = state[0]
-            thread, lock = self._thread(f, number), f.c("PyThread_allocate_lock", PTR)
+            thread, lock = self._thread(f, number), f.external("PyThread_allocate_lock", PTR)
 
             def start() -> list[Value]:
-                f.c("PyThread_acquire_lock", I32, lock, ll.constant(I32, 1))
+                f.external("PyThread_acquire_lock", I32, lock, ll.constant(I32, 1))
                 f.set(thread, _Thread.LOCK, lock)
                 f.set(thread, _Thread.SLEEPING, 0)
                 argument = f.cast("inttoptr", number, PTR)
                 return f.choose(
                     f.is_set(number),
-                    lambda: [f.c("PyThread_start_new_thread", I64, self._serve, argument)],
+                    lambda: [f.external("PyThread_start_new_thread", I64, self._serve, argument)],
                     lambda: [number],
                 )
 
@@ -354,7 +350,11 @@ class _PoolBuilder:
         lock, uninterrupted = f.get(thread, _Thread.LOCK, PTR), ll.constant(I32, 0)
 
         def acquire(timeout: int) -> list[Value]:
-            return [f.c("PyThread_acquire_lock_timed", I32, lock, _number(timeout), uninterrupted)]
+            return [
+                f.external(
+                    "PyThread_acquire_lock_timed", I32, lock, _number(timeout), uninterrupted
+                )
+            ]
 
         f.set(thread, _Thread.SLEEPING, 1, _ORDER)
         (woken,) = f.choose(waiting(), lambda: acquire(microseconds), lambda: [ll.zero(I32)])
@@ -369,7 +369,7 @@ class _PoolBuilder:
             f.when(f.is_set(f.get(thread, _Thread.SLEEPING))),
             f.when(f.is_set(f.update("xchg", thread, _Thread.SLEEPING, 0))),
         ):
-            f.c("PyThread_release_lock", VOID, f.get(thread, _Thread.LOCK, PTR))
+            f.external("PyThread_release_lock", VOID, f.get(thread, _Thread.LOCK, PTR))
 
     def _build_poll_worker(self, f: _Routine, job: Value) -> None:
         f.ret(f.resize(f.get(job, _Job.CANCELLED), I32))
@@ -380,9 +380,9 @@ class _PoolBuilder:
         with f.when(f.is_clear(f.get(job, _Job.LAST_POLL))):
             f.set(job, _Job.LAST_POLL, f.now())
         f.return_if(f.within(f.get(job, _Job.LAST_POLL), _POLL_NANOSECONDS), ll.constant(I32, 0))
-        f.c("PyEval_RestoreThread", VOID, f.get(job, _Job.PYTHON_STATE, PTR))
-        raised = f.is_set(f.c("PyErr_CheckSignals", I32))
-        f.set(job, _Job.PYTHON_STATE, f.c("PyEval_SaveThread", PTR))
+        f.external("PyEval_RestoreThread", VOID, f.get(job, _Job.PYTHON_STATE, PTR))
+        raised = f.is_set(f.external("PyErr_CheckSignals", I32))
+        f.set(job, _Job.PYTHON_STATE, f.external("PyEval_SaveThread", PTR))
         f.set(job, _Job.LAST_POLL, f.now())
         f.set(job, _Job.CANCELLED, f.resize(raised, I64))
         f.ret(f.resize(raised, I32))

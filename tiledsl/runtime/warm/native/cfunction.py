@@ -13,10 +13,6 @@ NULL = zero(PTR)
 
 
 class CFunction(Function):
-    def external(self, name: str, result: Type, *arguments: Value) -> Value:
-        callee = self.module.declare(name, result, (argument.type for argument in arguments))
-        return self.call(callee, result, *arguments)
-
     def field(self, base: Value, struct: type[ctypes.Structure], name: str) -> Value:
         """Loads a field of a struct. Whatever is no pointer is an integer."""
         declared = next(field[1] for field in struct._fields_ if field[0] == name)

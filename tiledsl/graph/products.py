@@ -1,0 +1,200 @@
+"""Matrix products, convolution and attention."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+
+from tiledsl.graph import indexing as ix
+from tiledsl.graph.algebra import (
+    Attention,
+    Contract,
+    GraphError,
+    Literal,
+    Map,
+    Node,
+    Normalizer,
+    Operand,
+    Size,
+    View,
+)
+from tiledsl.graph.maps import index_of, mapped
+from tiledsl.graph.selections import padded_view
+from tiledsl.graph.views import (
+    broadcast_shapes,
+    broadcast_to,
+    expand_dims,
+    full,
+    moveaxis,
+    permute,
+    reshape,
+    transpose,
+    view,
+)
+from tiledsl.ir import primitives as prim
+from tiledsl.ir.dtypes import bf16, bool_, f16, f32, f64
+from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, coords
+
+_FACTORS = (f16, bf16, f32, f64)
+
+
+def matmul(a: Node, b: Node, tf32: bool = False) -> Node:
+    """NumPy's, of floats. `tf32` allows the hardware's narrower product of `f32`."""
+    if a.dtype is not b.dtype or a.dtype not in _FACTORS or not a.rank or not b.rank:
+        raise GraphError(f"a product takes floats of one dtype, not {a} and {b}")
+    if a.rank == 1 or b.rank == 1:
+        whole = matmul(
+            expand_dims(a, 0) if a.rank == 1 else a, expand_dims(b, 1) if b.rank == 1 else b, tf32
+        )
+        last = b.shape[-1:] if b.rank > 1 else ()
+        return reshape(whole, (*whole.shape[:-2], *a.shape[-2:-1], *last))
+    (rows, depth), columns = a.shape[-2:], b.shape[-1]
+    if (depth - b.shape[-2]).constant:
+        raise GraphError(f"{a} and {b} cannot be multiplied")
+    batch = broadcast_shapes(a.shape[:-2], b.shape[:-2])
+    shape = (*batch, rows, columns)
+    if ZERO in (*shape, depth):
+        return full(shape, 0, a.dtype)
+    if b.rank == 2 < a.rank:
+        return reshape(matmul(reshape(a, (ix.product(a.shape[:-1]), depth)), b, tf32), shape)
+    left, right = broadcast_to(a, (*batch, rows, depth)), broadcast_to(b, (*batch, depth, columns))
+    return Contract(shape, a.dtype, left, right, tf32 and a.dtype is f32)
+
+
+def windows(
+    x: Node,
+    window: Sequence[Size],
+    strides: Sequence[int],
+    padding: Sequence[tuple[Size, Size]],
+    dilations: Sequence[int],
+    fill: Operand = 0,
+) -> Node:
+    """Slides over the last axes: `[..., H, W]` gives `[..., P, Q, *window]`. Reduce it to pool."""
+    lead, places = x.rank - len(window), []
+    index: list[Expr] = list(coords(lead))
+    axes = zip(x.shape[lead:], window, strides, padding, dilations, strict=True)
+    for axis, (size, taps, stride, (before, after), dilation) in enumerate(axes, lead):
+        room = size + before + after - (taps - ONE) * dilation - 1
+        if (room.constant or 0) < 0 or stride < 1 or dilation < 1:
+            raise GraphError(f"a window of {tuple(window)} cannot slide over {x}")
+        places.append(ix.floordiv(room, ONE * stride) + 1)
+        index.append(Coord(axis) * stride + Coord(axis + len(window)) * dilation - before)
+    return padded_view(x, (*x.shape[:lead], *places, *window), index, fill)
+
+
+def convolution(
+    x: Node,
+    weight: Node,
+    strides: Sequence[int],
+    padding: Sequence[tuple[Size, Size]],
+    dilations: Sequence[int],
+    groups: int = 1,
+    tf32: bool = False,
+) -> Node:
+    """Of `[B, C, *pixels]` by `[K, C // groups, *taps]`, giving `[B, K, *pixels]`."""
+    if x.rank != weight.rank or x.rank < 3 or (x.shape[1] - weight.shape[1] * groups).constant:
+        raise GraphError(f"{x} cannot be convolved with {weight} in {groups} groups")
+    patches = windows(x, weight.shape[2:], strides, padding, dilations)
+    pixels = (x.shape[0], *patches.shape[2 : x.rank])
+    depth, filters = ix.product(weight.shape[1:]), weight.shape[0]
+    rows = reshape(moveaxis(patches, 1, x.rank - 1), (ix.product(pixels), groups, depth))
+    columns = transpose(reshape(weight, (groups, ix.floordiv(filters, ONE * groups), depth)))
+    sums = matmul(moveaxis(rows, 1, 0), columns, tf32)
+    return moveaxis(reshape(moveaxis(sums, 0, 1), (*pixels, filters)), -1, 1)
+
+
+def attention(
+    q: Node, k: Node, v: Node, scale: float, mask: Node | None = None, diagonal: Size | None = None
+) -> tuple[Node, Node]:
+    """Of `[B, H, S, D]`, `[B, G, L, D]` and `[B, G, L, E]`. Gives `[B, H, S, E]` and `[B, H, S]`.
+
+    The second is the logarithm of the sum of a query's unnormalized weights. A `mask` of bools
+    says which keys a query sees, and one of floats is added to the scores. With `diagonal`, query
+    `i` sees no key after `i + diagonal`.
+    """
+    if any(x.rank != 4 or x.dtype is not q.dtype or x.dtype not in _FACTORS for x in (q, k, v)):
+        raise GraphError(f"attention takes floats of rank 4 and one dtype, not {q}, {k} and {v}")
+    batch, heads, length, _ = q.shape
+    k, v = shared_heads(k, batch, heads), shared_heads(v, batch, heads)
+    if any((a - b).constant for a, b in ((q.shape[3], k.shape[3]), (k.shape[2], v.shape[2]))):
+        raise GraphError(f"the keys {k} do not fit the queries {q} and the values {v}")
+    bias: Node | None = None
+    tests: list[Node] = []
+    if mask is not None:
+        mask = broadcast_to(mask, (batch, heads, length, k.shape[2]))
+        bias, tests = (None, list(_conjuncts(mask))) if mask.dtype is bool_ else _as_tests(mask)
+    limit, masks = None if diagonal is None else ONE * diagonal, []
+    for test in tests:
+        if limit is None and (found := _diagonal(test)) is not None:
+            limit = found
+        else:
+            masks.append(test)
+    shape = (batch, length, heads, v.shape[3])
+    whole = Attention(shape, q.dtype, q, k, v, scale, bias, tuple(masks), limit)
+    totals = Normalizer(shape[:3], f64 if q.dtype is f64 else f32, whole)
+    return permute(whole, (0, 2, 1, 3)), permute(totals, (0, 2, 1))
+
+
+def shared_heads(x: Node, batch: Expr, heads: Expr) -> Node:
+    """Repeats each head of keys or values for the queries' heads that share it."""
+    x = broadcast_to(x, (batch, *x.shape[1:]))
+    if x.shape[1] == heads:
+        return x
+    if (times := ix.exact_quotient(heads, x.shape[1])) is None:
+        raise GraphError(f"{heads} heads of queries cannot share those of {x}")
+    return view(x, (batch, heads, *x.shape[2:]), (Coord(0), Coord(1) // times, Coord(2), Coord(3)))
+
+
+def _exposed(x: Node) -> Node:
+    """`view(f(a, b))` as `f(view(a), view(b))`, which may then fold."""
+    while isinstance(x, View) and isinstance(inner := x.source, Map):
+        arguments = [view(each, x.shape, x.index, x.partial) for each in inner.arguments]
+        if inner.primitive is prim.SELECT and _is_comparison(arguments[0]):
+            arguments[0] = _exposed(arguments[0])
+        x = mapped(inner.primitive, x.dtype, *arguments)
+    return x
+
+
+def _is_comparison(x: Node) -> bool:
+    inner = x.source if isinstance(x, View) else x
+    return isinstance(inner, Map) and all(index_of(each) is not None for each in inner.arguments)
+
+
+def _conjuncts(mask: Node) -> Iterator[Node]:
+    match _exposed(mask):
+        case Map(primitive=prim.AND, arguments=parts):
+            for part in parts:
+                yield from _conjuncts(part)
+        case Literal(value=True):
+            return
+        case exposed:
+            yield exposed if _is_comparison(exposed) else mask
+
+
+def _as_tests(bias: Node) -> tuple[Node | None, list[Node]]:
+    """Sees through the floats that torch makes of a mask of bools."""
+    match _exposed(bias):
+        case Literal(value=0):
+            return None, []
+        case Map(
+            primitive=prim.SELECT, arguments=(test, Literal(value=seen), Literal(value=unseen))
+        ):
+            if (seen, unseen) == (0, -math.inf):
+                return None, list(_conjuncts(test))
+            if (unseen, seen) == (0, -math.inf):
+                is_negation = (
+                    isinstance(inner := _exposed(test), Map) and inner.primitive is prim.NOT
+                )
+                return None, list(_conjuncts(inner.operands[0] if is_negation else ~test))
+    return bias, []
+
+
+def _diagonal(test: Node) -> Expr | None:
+    """`d`, if it says that key `j` is at most `i + d` for query `i`."""
+    if isinstance(test, Map) and test.primitive in (prim.LT, prim.LE):
+        low, high = map(index_of, test.arguments)
+        if low is not None and high is not None:
+            _, _, query, key = ix.identity(test.shape)
+            slack = high - low - int(test.primitive is prim.LT) - query + key
+            return slack if ix.is_fixed(slack) else None
+    return None

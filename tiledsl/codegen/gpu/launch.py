@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from typing import Any
 
+MOST_BLOCKS = 2**30
+
 
 @dataclass(frozen=True)
 class TensorMap:
@@ -55,7 +57,7 @@ class Launch:
         programs = 1
         for length, step in zip(lengths, self.steps, strict=True):
             programs *= max(-(-length // step), 0)
-        return min(programs, resident if self.persistent else 2**30)
+        return min(programs, resident if self.persistent else MOST_BLOCKS)
 
     def to_json(self) -> dict[str, Any]:
         return asdict(self)

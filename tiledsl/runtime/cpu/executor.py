@@ -22,6 +22,9 @@ from tiledsl.runtime.cpu.pool import Entry, pool_text
 if TYPE_CHECKING:
     from tiledsl.capability.target import Target
 
+AMX_REQUEST = 158, 0x1023, 18
+"""The system call `arch_prctl(ARCH_REQ_XCOMP_PERM, XFEATURE_XTILEDATA)`."""
+
 _Launch = ctypes.PYFUNCTYPE(ctypes.c_int32, ctypes.c_void_p, ctypes.c_char_p, ctypes.c_int64)
 
 
@@ -41,9 +44,8 @@ def _pool() -> Library:
 @functools.cache
 def _allow_amx() -> None:
     """Linux kills a process that uses the tile registers without having asked for them."""
-    arch_prctl, request_permission, tile_data = 158, 0x1023, 18
     libc = ctypes.CDLL(None, use_errno=True)
-    if sys.platform == "linux" and libc.syscall(arch_prctl, request_permission, tile_data):
+    if sys.platform == "linux" and libc.syscall(*AMX_REQUEST):
         raise DeviceError(
             f"the system does not let this process use AMX: {os.strerror(ctypes.get_errno())}; "
             'run the kernel with .on("x86-64-v4")'

@@ -4,7 +4,7 @@ from tiledsl.kernels.activations import gelu, relu, silu, swiglu, swiglu_backwar
 from tiledsl.kernels.convolutions import conv2d
 from tiledsl.kernels.decoding import paged_attention
 from tiledsl.kernels.embeddings import embedding, embedding_backward, rope
-from tiledsl.kernels.experts import mixture_of_experts
+from tiledsl.kernels.experts import grouped_linear, mixture_of_experts
 from tiledsl.kernels.matrices import batched_matmul, gated_linear, linear, matmul, transpose
 from tiledsl.kernels.narrow import (
     fp8_linear,
@@ -45,6 +45,7 @@ __all__ = [
     "fp8_linear",
     "gated_linear",
     "gelu",
+    "grouped_linear",
     "int4_linear",
     "layer_norm",
     "layer_norm_backward",

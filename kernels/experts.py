@@ -4,11 +4,24 @@ from tiledsl.kernels.activations import silu
 from tiledsl.kernels.dtypes import T
 
 import tiledsl as tile
-from tiledsl import Const, In, Out, f32, i32, i64
+from tiledsl import Const, In, Out, Sorted, f32, i32, i64
 
 D, E, H, M = tile.dims("D E H M")
 
 OWN_ROWS = "each choice of an expert by a token has a row of its own"
+
+
+@tile.kernel
+def grouped_linear(
+    x: In[T, M, D], w: In[T, E, H, D], offsets: In[Sorted[i32], E + 1], y: Out[T, M, H]
+):
+    """The rows from `offsets[e]` up to `offsets[e + 1]` pass through the weights of expert `e`."""
+    for e in tile.grid(E):
+        for m, h in tile.grid(tile.blocks(offsets[e], offsets[e + 1]), tile.blocks(H)):
+            acc = tile.zeros((m, h), f32)
+            for d in tile.blocks(D):
+                acc = tile.dot(x[m, d], w[e, h, d].T, acc)
+            y[m, h] = acc
 
 
 @tile.func

@@ -3,7 +3,7 @@
 from tiledsl.kernels.dtypes import T
 
 import tiledsl as tile
-from tiledsl import In, Out, Quantized, Sparse24, bf16, cdiv, f8e4m3, f32, i4
+from tiledsl import FP8, In, Out, Quantized, Sparse24, bf16, cdiv, f8e4m3, f32, i4
 
 K, M, N = tile.dims("K M N")
 
@@ -29,12 +29,23 @@ def int4_linear(x: In[T, M, K], w: In[Quantized[i4, GROUP], N, K], y: Out[T, M, 
         y[m, n] = acc
 
 
+@tile.func(requires=[FP8])
+def on_fp8_unit(a, b):
+    return a @ b
+
+
+@tile.func
+def fp8_product(a, b):
+    """Hopper's unit drops low bits within a block. Only asking for it allows that."""
+    return on_fp8_unit(a, b) if tile.target.has(FP8) else a @ b
+
+
 @tile.kernel
 def fp8_linear(x: In[f8e4m3, M, K], w: In[f8e4m3, N, K], y: Out[bf16, M, N], scale: float = 1.0):
     for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
         acc = tile.zeros((m, n), f32)
         for k in tile.blocks(K):
-            acc = tile.dot(x[m, k], w[n, k].T, acc)
+            acc += fp8_product(x[m, k], w[n, k].T)
         y[m, n] = acc * scale
 
 
@@ -61,5 +72,5 @@ def scaled_fp8_linear(
         acc = tile.zeros((m, n), f32)
         for k in tile.blocks(K, size=GROUP):
             scales = x_scales[m, k.number][:, None] * w_scales[n.index // GROUP, k.number]
-            acc += tile.dot(x[m, k], w[n, k].T) * scales
+            acc += fp8_product(x[m, k], w[n, k].T) * scales
         y[m, n] = acc

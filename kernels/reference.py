@@ -276,6 +276,14 @@ def _for_each(scales, shape, group):
     return scales[np.ix_(*(np.arange(n) // size for n, size in zip(shape, group, strict=True)))]
 
 
+def grouped_linear(x, w, offsets):
+    y = np.zeros((len(x), w.shape[1]))
+    for weights, start, stop in zip(w, offsets, offsets[1:], strict=False):
+        rows = slice(max(start, 0), max(stop, 0))
+        y[rows] = x[rows] @ weights.T
+    return y
+
+
 def mixture_of_experts(x, logits, w_gate, w_up, w_down, *, K=2):
     best, chosen = top_k(logits, K=K)
     weights = np.zeros_like(logits)

@@ -8,7 +8,7 @@ from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
 
-OPTIONS = ("stages", "warps", "resident", "splits")
+OPTIONS = ("stages", "warps", "resident", "splits", "swapped")
 """What can be pinned besides block sizes. A target that has no use for one ignores it."""
 
 
@@ -26,7 +26,7 @@ def pinned_blocks(kernel: ops.Kernel, target: str, pins: Mapping[str, int]) -> d
         if name not in names:
             message = f"`{name}` is not a choice in the schedule of {kernel.name}"
             raise resource_error(kernel, target, message, f"pin any of {', '.join(names)}")
-        if size < 1:
+        if size < 1 and (name, size) != ("swapped", 0):
             raise resource_error(kernel, target, f"{name}={size} is not positive", "pin 1 or more")
     sizes = {block.size: pins[block.name] for block in kernel.blocks if block.name in pins}
     for block in kernel.blocks:

@@ -54,3 +54,14 @@ def test_later_chips_feed_mma_by_tma(target):
     ptx = kernels.matmul.compile(target, blank(4096, 4096), blank(4096, 4096)).asm
     assert all(name in ptx for name in ("mma.sync", "cp.async.bulk.tensor"))
     assert not assemble(ptx, load_target(target).llvm.cpu).warnings
+
+
+@on_hopper
+@pytest.mark.parametrize("stages", [1, 2, 3])
+def test_rings_that_take_turns_need_no_producer(simulate, stages):
+    q, k, v = (normal(1, 1, length, 64) for length in (70, 200, 200))
+    kernel = kernels.attention.schedule(m=64, n=32, stages=stages)
+    assert "mbarrier" not in kernel.compile("sm_80", q, k, v).asm
+    assert_close(
+        kernel.on("sm_80", simulate=simulate)(q, k, v), wide(kernel.on("numpy")(q, k, v)), 2e-2
+    )

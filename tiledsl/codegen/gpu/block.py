@@ -71,10 +71,14 @@ class BlockBuilder(ABC):
             blocks_per_core=schedule.blocks_per_core,
             tensor_maps=self._tensor_maps(),
         )
-        return lanes.Function(launch, without_dead_code([scratch, *b.body]))
+        return lanes.Function(launch, without_dead_code(self._tuned((scratch, *b.body))))
 
     def _roles(self, consumers: Threads) -> None:
         self._lower(self._grid.consumer, consumers)
+
+    def _tuned(self, body: lanes.Body) -> lanes.Body:
+        """The chip's own passes over the lane IR."""
+        return body
 
     def _tensor_maps(self) -> tuple[TensorMap, ...]:
         return ()

@@ -12,12 +12,28 @@ import numpy as np
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.lanes import Immediate, Operand, Register
 from tiledsl.ir import primitives as prim
-from tiledsl.ir.dtypes import DType, bf16, bool_, f16, f32, integer_range, u32, unsigned_like
+from tiledsl.ir.dtypes import (
+    DType,
+    bf16,
+    bool_,
+    f16,
+    f32,
+    i32,
+    i64,
+    integer_range,
+    u32,
+    unsigned_like,
+)
 from tiledsl.ir.primitives import Form, Primitive
 
 TRUE, FALSE = Immediate(bool_, True), Immediate(bool_, False)
 _NEUTRAL = {prim.ADD: 0, prim.MUL: 1, prim.OR: 0, prim.XOR: 0}
 _NEUTRAL_ON_RIGHT = {**_NEUTRAL, prim.SUB: 0, prim.SHL: 0, prim.SHR: 0, prim.QUOTIENT: 1}
+_SAFE_BITS = (1 << 30) - 1
+
+
+def _lowest(mask: int) -> int:
+    return mask & -mask
 
 
 def integer(number: int, dtype: DType) -> Immediate:
@@ -33,6 +49,8 @@ class LaneBuilder:
         self._writes = 0
         """Counts writes to variables. What was computed from one holds only until the next."""
         self._rounded_from: dict[Operand, tuple[Operand, Hashable]] = {}
+        self._bits: dict[Operand, tuple[int, int]] = {}
+        """Of integers: the bits that are surely set, and those that may be."""
 
     def add(self, instruction: lanes.Instruction | None) -> None:
         if instruction is None:
@@ -54,15 +72,54 @@ class LaneBuilder:
         dtype = dtype or (bool_ if primitive.form is Form.PREDICATE else like)
         if (folded := _fold(primitive, operands, dtype)) is not None:
             return folded
+        bits = self._result_bits(primitive, operands) if dtype.is_integer else None
+        if bits and bits[0] == bits[1]:
+            return integer(bits[0], dtype)
         # 0.0 and -0.0 are equal in Python, but not as operands.
         names = (repr(x) if isinstance(x, Immediate) else x for x in operands)
         key = primitive, dtype, self._state(operands), *names
         if key not in self._computed:
             self._computed[key] = result = Register(dtype)
             self.body.append(lanes.Compute(result, primitive, operands))
+            if bits:
+                self._bits[result] = bits
             if primitive is prim.CAST and like is f32 and dtype in (f16, bf16):
                 self._rounded_from[result] = operands[0], self._state(operands)
         return self._computed[key]
+
+    def possible_bits(self, value: Operand) -> int:
+        """A mask of those that may be set."""
+        return self._known_bits(value)[1]
+
+    def _known_bits(self, value: Operand) -> tuple[int, int]:
+        if isinstance(value, Immediate):
+            return int(value.number), int(value.number)
+        return self._bits.get(value, (0, -1))
+
+    def _result_bits(
+        self, primitive: Primitive, operands: Sequence[Operand]
+    ) -> tuple[int, int] | None:
+        """Enough to follow a thread's position, which is made of digits that do not overlap."""
+        if any(x.dtype not in (i32, i64) for x in operands):
+            return None
+        (set_a, may_a), (set_b, may_b) = (self._known_bits(operands[i]) for i in (0, -1))
+        is_fixed = isinstance(operands[-1], Immediate)
+        if primitive is prim.AND:
+            bits = set_a & set_b, may_a & may_b
+        elif primitive is prim.ADD and not may_a & may_b:
+            bits = set_a | set_b, may_a | may_b
+        elif primitive is prim.ADD:
+            # Below the first place where both may have a bit, nothing carries.
+            low = _lowest(may_a & may_b) - 1
+            bits = (set_a | set_b) & low, may_a | may_b | ~low
+        elif primitive is prim.MUL and is_fixed and set_b > 0 and set_b.bit_count() == 1:
+            bits = set_a * set_b, may_a * set_b
+        elif primitive is prim.SHR and is_fixed and 0 <= set_b < 32:
+            bits = set_a >> set_b, may_a >> set_b
+        else:
+            return None
+        # Whatever might reach the sign may wrap, so nothing is known from there on.
+        return bits if 0 <= bits[1] <= _SAFE_BITS else (bits[0] & _SAFE_BITS, bits[1] | ~_SAFE_BITS)
 
     def cast(self, value: Operand, dtype: DType) -> Operand:
         return self.compute(prim.CAST, value, dtype=dtype)

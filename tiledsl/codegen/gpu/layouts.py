@@ -10,6 +10,7 @@ from __future__ import annotations
 import math
 from collections import deque
 from collections.abc import Callable, Iterable, Sequence
+from fractions import Fraction
 
 from tiledsl.capability import Home, MatrixUnit
 from tiledsl.codegen.backend import ALIGNMENT
@@ -17,7 +18,7 @@ from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.staged import Await, Fill, Issue, Pack, Stage, sizes
 from tiledsl.ir import ops
-from tiledsl.ir.expr import ONE, Coord, Expr
+from tiledsl.ir.expr import ONE, Apply, Coord, Expr, Operator
 from tiledsl.ir.layout import Digit, Layout
 from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import operands, results, walk
@@ -35,32 +36,58 @@ def fitted(layout: Layout, shape: Shape) -> Layout:
     return layout.moved([None if extent == ONE else axis for axis, extent in enumerate(shape)])
 
 
+def _scaling(subscript: Expr, axis: int) -> Fraction | None:
+    """How fast a subscript follows an axis: it is `$axis // c`, or linear."""
+    match subscript:
+        case Apply(Operator.FLOORDIV, Coord(), divisor) if (divisor.constant or 0) > 0:
+            return Fraction(1, divisor.offset)
+    parts = subscript.split(Coord(axis))
+    return Fraction(parts[0].offset) if parts and parts[0].offset > 0 else None
+
+
+def spreads(view: ops.View) -> bool:
+    """Whether a view only gives each element to a run of neighbours."""
+    scalings = [
+        _scaling(s, axis) if isinstance(s, Apply) else 1 if s == Coord(axis) else None
+        for axis, s in enumerate(view.index)
+    ]
+    return all(scalings) and view.result.rank == view.source.rank
+
+
+def _scaled(digit: Digit, axis: int, scaling: Fraction) -> list[Digit] | None:
+    """Threads that fall on the same element of the source hold copies of it."""
+    stride = digit.stride * scaling
+    if stride.denominator == 1:
+        return [Digit(digit.size, axis, stride.numerator)]
+    if stride.numerator == 1 and stride.denominator % digit.size == 0:
+        return [Digit(digit.size)]
+    if stride.numerator == 1 and digit.size % stride.denominator == 0:
+        return [Digit(stride.denominator), Digit(digit.size // stride.denominator, axis, 1)]
+    return None
+
+
 def viewed(view: ops.View, layout: Layout) -> Layout | None:
     """The layout of a view's source in which no element of the result changes threads."""
-    moves: dict[int, tuple[int, int]] = {}
+    moves: dict[int, tuple[int, Fraction]] = {}
     for source_axis, subscript in enumerate(view.index):
         if not isinstance(subscript, Expr) or subscript.symbols or len(subscript.axes) > 1:
             return None
         for axis in subscript.axes:
-            parts = subscript.split(Coord(axis))
-            if parts is None or parts[0].offset < 1 or axis in moves:
+            if (scaling := _scaling(subscript, axis)) is None or axis in moves:
                 return None
-            moves[axis] = source_axis, parts[0].offset
-    source = Layout(
-        tuple(
-            Digit(digit.size, moves[digit.axis][0], digit.stride * moves[digit.axis][1])
-            if digit.axis in moves
-            else Digit(digit.size)
-            for digit in layout.digits
-        )
-    )
-    for axis, (source_axis, slope) in moves.items():
+            moves[axis] = source_axis, scaling
+    digits: list[Digit] = []
+    for digit in layout.digits:
+        parts = _scaled(digit, *moves[digit.axis]) if digit.axis in moves else [Digit(digit.size)]
+        if parts is None:
+            return None
+        digits += parts
+    source = Layout(tuple(digits))
+    for axis, (source_axis, _) in moves.items():
         subscript, size = view.index[source_axis], sizes(view.source.shape)[source_axis]
         assert isinstance(subscript, Expr)
-        wanted = {
-            subscript.offset + slope * p
-            for p in layout.offsets(axis, sizes(view.result.shape)[axis])
-        }
+        offsets = layout.offsets(axis, sizes(view.result.shape)[axis])
+        wanted = {subscript.evaluate({Coord(axis): offset}) for offset in offsets}
         # Each register must be one of the source's own, or lie wholly past its end.
         if not all(p >= size for p in wanted.difference(source.offsets(source_axis, size))):
             return None

@@ -25,6 +25,8 @@ from tiledsl.ir.types import Array, Value
 _SECTOR_BYTES = 32
 _WORTH_EXCHANGING = 1024
 """Fewer elements than this are cheaper to access badly than to pass through shared memory."""
+_FEW_LOADS = 16
+"""So many for each thread are soon served by the cache, however they are scattered."""
 
 
 def stride_symbol(array: Array, axis: int) -> Sym:
@@ -96,11 +98,14 @@ def _expr(subscript: ops.Subscript) -> Expr:
     return subscript
 
 
-def _suitable(ctx: Context, access: ops.Access, layout: Layout, least: int) -> Layout:
-    """`layout`, unless each instruction would touch pieces of fewer than `least` bytes."""
+def _suitable(ctx: Context, access: ops.Access, layout: Layout, is_load: bool) -> Layout:
+    """`layout`, unless each instruction would touch only small pieces of memory."""
+    least = _SECTOR_BYTES // 2 if is_load else _SECTOR_BYTES
     assert isinstance(access, PaddedAccess)
     axis, shape = contiguous_axis(access, ctx.facts), sizes(access.shape)
     if axis is None or math.prod(shape) < _WORTH_EXCHANGING:
+        return layout
+    if is_load and len(layout.registers(shape)) <= _FEW_LOADS:
         return layout
 
     def piece(candidate: Layout) -> int:
@@ -136,7 +141,7 @@ def load(
 
 def lower_load(ctx: Context, op: ops.Load, read_only: bool, zero_fill: bool) -> None:
     wanted = ctx.layouts[op.result]
-    layout = _suitable(ctx, op.access, wanted, _SECTOR_BYTES // 2)
+    layout = _suitable(ctx, op.access, wanted, is_load=True)
     tile = load(
         ctx, op.access, None if zero_fill else ctx.fitting(op.fill, layout), layout, read_only
     )
@@ -145,7 +150,7 @@ def lower_load(ctx: Context, op: ops.Load, read_only: bool, zero_fill: bool) -> 
 
 def lower_store(ctx: Context, op: ops.Store) -> None:
     assert isinstance(op.access, PaddedAccess)
-    layout = _suitable(ctx, op.access, ctx.layouts[op], _SECTOR_BYTES)
+    layout = _suitable(ctx, op.access, ctx.layouts[op], is_load=False)
     tile, first = ctx.fitting(op.value, layout), ctx.threads.is_first_copy(layout)
     for run, address, flag in Run(ctx, op.access, layout).runs(ALIGNMENT):
         when = predicate(ctx.b.every(first, flag))

@@ -17,11 +17,13 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 from typing import Protocol
 
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu.accesses import beyond_edges, contiguous_axis, vector_width
 from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.layouts import spreads
 from tiledsl.codegen.gpu.lookahead import look_ahead
 from tiledsl.codegen.gpu.masks import everywhere
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
@@ -53,6 +55,7 @@ from tiledsl.ir.traversal import (
     free_symbols,
     free_values,
     map_regions,
+    operands,
     regions,
     results,
     walk,
@@ -134,7 +137,13 @@ class _Pipeliner:
         """The value from which the unit reads a factor, and whether it reads it transposed."""
         is_left, transposed = summed == 1, False
         view = self._made.get(value)
-        if isinstance(view, ops.View) and permutation(view) == (1, 0) and view.result.rank == 2:
+        # The loads of a widened tile have no layout yet, so they can come as the unit wants them.
+        if (
+            isinstance(view, ops.View)
+            and permutation(view) == (1, 0)
+            and view.result.rank == 2
+            and not (is_left and self._is_widened(view.source))
+        ):
             value, summed, transposed = view.source, 1 - summed, True
         load = self._made.get(value)
         contiguous: int | None = summed
@@ -148,6 +157,18 @@ class _Pipeliner:
         if (value, contiguous) not in self._homes:
             self._homes[value, contiguous] = self._home(value, contiguous)
         return self._homes[value, contiguous], transposed
+
+    def _is_widened(self, value: Value) -> bool:
+        """Whether a tile is computed, element by element, from nothing but loads."""
+
+        @cache
+        def from_memory(value: Value) -> bool:
+            op = self._made.get(value)
+            if isinstance(op, ops.Map | ops.View):
+                return all(map(from_memory, operands(op)))
+            return not value.shape or isinstance(op, ops.Load | ops.Index | ops.Holds)
+
+        return isinstance(self._made.get(value), ops.Map) and from_memory(value)
 
     def _home(self, value: Value, contiguous: int | None) -> Value:
         moved = replace(value)
@@ -165,7 +186,7 @@ class _Pipeliner:
                 for operand in operands:
                     if operand.shape == value.shape:
                         self._prefetch(operand)
-            case ops.View(source=source) as view if permutation(view) == (1, 0):
+            case ops.View(source=source) as view if permutation(view) == (1, 0) or spreads(view):
                 self._prefetch(source)
             case ops.Load(access=access) if (
                 along := contiguous_axis(access, self._facts)

@@ -32,6 +32,7 @@ from tiledsl.codegen.gpu.staged import (
 from tiledsl.codegen.gpu.threads import Threads
 from tiledsl.codegen.nvidia import instructions as nv
 from tiledsl.codegen.nvidia import mma, wgmma
+from tiledsl.codegen.nvidia.bit_fields import convert_fields
 from tiledsl.codegen.nvidia.interleaving import interleaved
 from tiledsl.codegen.nvidia.rings import SignalledSlots, Slots
 from tiledsl.codegen.nvidia.tma import CopyEngine, bulk_store
@@ -73,13 +74,15 @@ class NvidiaBlock(BlockBuilder):
     def _roles(self, consumers: Threads) -> None:
         if self._grid.producer is None:
             self._consume(consumers)
-            self._b.body[:] = interleaved(tuple(self._b.body))
             return
         b, size = self._b, consumers.warp_size
         warp = b.plus(consumers.warp, -self._schedule.warps)
         self._both_roles(
             consumers, Threads(b, GROUP_WARPS * size, size, consumers.lane, warp, PRODUCERS)
         )
+
+    def _tuned(self, body: lanes.Body) -> lanes.Body:
+        return interleaved(convert_fields(body))
 
     def _tensor_maps(self) -> tuple[TensorMap, ...]:
         return tuple(self._engine.maps)

@@ -33,6 +33,7 @@ from tiledsl.codegen.llvm.types import (
 from tiledsl.codegen.nvidia import emit_matrices
 from tiledsl.codegen.nvidia import instructions as ptx
 from tiledsl.codegen.nvidia.assembly import Statement, braced
+from tiledsl.codegen.nvidia.bit_fields import AND_XOR
 from tiledsl.codegen.nvidia.packing import PtxPacker
 from tiledsl.ir.dtypes import DType, Kind, bf16, f16
 from tiledsl.ir.ops import AtomicKind
@@ -133,6 +134,10 @@ class PtxEmitter(Emitter):
     def compute(
         self, primitive: Primitive, operands: Sequence[Value], source: DType, result: DType
     ) -> Value:
+        if primitive is AND_XOR:
+            s = Statement(self.f, [I32])
+            inputs = ", ".join(map(s.register, operands))
+            return s.emit(f"lop3.b32 $0, {inputs}, {0xF0 & 0xCC ^ 0xAA};", pure=True)[0]
         if primitive not in ptx.APPROXIMATE:
             return super().compute(primitive, operands, source, result)
         s = Statement(self.f, [FLOAT])

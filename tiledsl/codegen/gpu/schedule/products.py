@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from bisect import bisect_left
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
@@ -18,11 +19,14 @@ from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
 
 _ROWS = (16, 64, 128, 192, 256)
-_COLUMNS = (32, 64, 80, 96, 128, 176, 192, 256)
+_COLUMNS = (16, 32, 64, 80, 96, 128, 176, 192, 256)
 _EVEN_COLUMNS = (32, 64, 128, 256)
 """For threads that load a factor themselves, so that each has the same share."""
 _SUMMED_BYTES = (64, 128, 256)
 _PLAIN_SIZES, _PLAIN_DEPTHS = (4, 16, 32, 64, 128), (4, 16, 32)
+_THIN = 32
+"""With so few columns, an iteration's fixed costs count, and longer ones fit."""
+_ROUGH_DEPTH = 128
 _MOST_BLOCKINGS = 256
 
 
@@ -114,6 +118,14 @@ def _sizes(setting: Setting, block: ops.Block) -> list[int]:
                 # Threads that fill a buffer themselves meet in no bank only if its rows span all.
                 is_wide = Home.SHARED in dot.unit.b_homes or not has_copies
                 found = tuple(size // dot.a.dtype.itemsize for size in _SUMMED_BYTES[is_wide:])
+                is_thin = (setting.length_of(dot.b.shape[1]) or _THIN + 1) <= _THIN
+                found += (2 * found[-1],) * (is_thin and has_copies)
+                if dot.unit.precision is ops.Precision.FAST is not dot.precision:
+                    # The unit's narrow sums must not grow longer with the schedule.
+                    found = (_ROUGH_DEPTH,)
             else:
                 found = _ROWS if axis == "rows" else _COLUMNS if has_copies else _EVEN_COLUMNS
+                if length := setting.length_of(extent):
+                    # One block that covers it all is enough.
+                    found = found[: bisect_left(found, length) + 1]
     return sorted({-(-size // block.multiple_of) * block.multiple_of for size in found})

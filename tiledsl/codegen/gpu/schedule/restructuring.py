@@ -1,4 +1,4 @@
-"""Decides, for the sizes at hand, which loops to flatten and which sums to split."""
+"""Decides, for the sizes at hand, which loops to flatten, products to swap and sums to split."""
 
 from __future__ import annotations
 
@@ -17,13 +17,16 @@ from tiledsl.codegen.gpu.schedule.streaming import adjacent_blocks
 from tiledsl.codegen.gpu.schedule.timing import LAUNCH_SECONDS
 from tiledsl.codegen.gpu.schedule.work import Setting, work_of
 from tiledsl.codegen.gpu.splitting import split_sum
+from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.codegen.gpu.swapping import can_mirror, mirrored
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
-from tiledsl.ir.traversal import rewrite
+from tiledsl.ir.traversal import map_regions, rewrite
 from tiledsl.schedule.pins import pinned_blocks
 
 _TYPICAL_BLOCK = 128
 _MOST_PARTS = 32
+_FEW_ROWS = 32
 
 
 @dataclass(frozen=True)
@@ -32,11 +35,18 @@ class Structure:
     """The block sizes whose loops run once, over their whole range."""
     parts: tuple[int, int] | None = None
     """A grid, by its place in the kernel's body, and how many parts its sum is cut into."""
+    swapped: tuple[int, ...] = ()
+    """The grids, by their number among the outermost, whose products have their factors swapped."""
 
 
 @lru_cache(maxsize=256)
 def restructured(kernel: ops.Kernel, structure: Structure) -> ops.Kernel | None:
     """None if the sum cannot be split."""
+    if structure.swapped:
+        grids = outermost_grids(kernel.body)
+        turned = {grids[number]: mirrored(grids[number]) for number in structure.swapped}
+        kernel = replace(kernel, body=_with_grids(kernel.body, turned))
+        return restructured(kernel, replace(structure, swapped=()))
     if structure.parts and isinstance(grid := kernel.body.ops[structure.parts[0]], ops.Grid):
         split = split_sum(kernel, grid, structure.parts[1])
         return split and restructured(split, replace(structure, parts=None))
@@ -47,6 +57,11 @@ def restructured(kernel: ops.Kernel, structure: Structure) -> ops.Kernel | None:
         return [in_one_block(op, structure.whole)] if isinstance(op, ops.Grid) else None
 
     return replace(kernel, body=rewrite(kernel.body, rule))
+
+
+def _with_grids(region: ops.Region, grids: Mapping[ops.Op, ops.Grid]) -> ops.Region:
+    each = (grids.get(op) or map_regions(op, lambda r: _with_grids(r, grids)) for op in region.ops)
+    return replace(region, ops=tuple(each))
 
 
 def choose_structure(
@@ -72,6 +87,13 @@ def choose_structure(
             structure = (
                 wider if least.held_words() <= target.registers_per_core * 0.6 else structure
             )
+
+    for number, setting in enumerate(plain):
+        if _might_swap(setting):
+            option = replace(structure, swapped=(*structure.swapped, number))
+            turned = settings(restructured(kernel, option) or kernel)[number]
+            if "swapped" in pins or _seconds(turned) < _seconds(setting):
+                structure, plain[number] = option, turned
 
     for number, setting in enumerate(plain):
         grid = setting.work.grids[0]
@@ -103,6 +125,20 @@ def _short_rows(setting: Setting, every: list[Setting]) -> list[Sym]:
 
     sizes = [] if setting.work.dots else adjacent_blocks(setting)
     return [size for size in sizes if all(is_short(over) for over in others if over.size == size)]
+
+
+def _might_swap(setting: Setting) -> bool:
+    """Whether the right factors would be better off on the left: computed ones, or wide ones."""
+    work = setting.work
+    dots = [dot for dot in work.dots if isinstance(dot, UnitDot)]
+    if not dots or not can_mirror(work.grids[0]):
+        return False
+    if "swapped" in setting.pins:
+        return bool(setting.pins["swapped"])
+    if not all(work.is_loaded(dot.a) for dot in dots):
+        return False
+    rows = (setting.length_of(dot.result.shape[0]) for dot in dots)
+    return not any(work.is_loaded(dot.b) for dot in dots) or all(n and n <= _FEW_ROWS for n in rows)
 
 
 def _likely_parts(setting: Setting) -> list[int]:

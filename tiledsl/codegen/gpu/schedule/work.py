@@ -11,14 +11,14 @@ from functools import cached_property, lru_cache
 from tiledsl.capability import Target
 from tiledsl.codegen.backend import Problem
 from tiledsl.codegen.gpu.facts import Facts
-from tiledsl.codegen.gpu.layouts import recomputed
+from tiledsl.codegen.gpu.layouts import recomputed, spreads
 from tiledsl.codegen.gpu.padding import granules
 from tiledsl.codegen.gpu.programs import Order
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Expr, Sym
 from tiledsl.ir.simplify import permutation
-from tiledsl.ir.traversal import definitions, free_values, regions, results
+from tiledsl.ir.traversal import definitions, free_values, operands, regions, results
 from tiledsl.ir.types import Shape, Value
 
 _UNKNOWN_COUNT, _UNKNOWN_LENGTH = 8, 2048
@@ -74,6 +74,14 @@ class Work:
             else isinstance(op, ops.Load)
         )
 
+    def sources(self, value: Value) -> Iterator[ops.Load]:
+        """The loads from which a value is computed."""
+        op = self.made.get(value)
+        if isinstance(op, ops.Load):
+            yield op
+        elif isinstance(op, ops.Map | ops.View):
+            yield from (load for operand in operands(op) for load in self.sources(operand))
+
     @cached_property
     def factor_loads(self) -> set[ops.Load]:
         """The loads from which the factors of matrix units come, element by element."""
@@ -85,8 +93,8 @@ class Work:
             match self.made.get(value := todo.pop()):
                 case ops.Load() as load:
                     found.add(load)
-                case ops.Map(operands=operands):
-                    todo += [operand for operand in operands if operand.shape == value.shape]
+                case ops.Map(operands=given):
+                    todo += [operand for operand in given if operand.shape == value.shape]
                 case ops.View(source=source) if source.rank == 2:
                     todo.append(source)
         return found
@@ -119,7 +127,10 @@ class Work:
 def work_of(grid: ops.Grid) -> Work:
     region = ops.Region((grid,))
     steps = tuple(_steps(region, ()))
-    live = set(_live(region, frozenset()))
+    # A tile that is only spread over neighbours takes no more registers than its source.
+    spread = (s.op for s in steps if isinstance(s.op, ops.View) and spreads(s.op))
+    sources = {view.result: view.source for view in spread}
+    live = {frozenset(sources.get(v, v) for v in tiles) for tiles in _live(region, frozenset())}
     peaks = tuple(tiles for tiles in live if not any(tiles < other for other in live))
     grids = tuple(step.op for step in steps if isinstance(step.op, ops.Grid))
     return Work(grids, steps, peaks, definitions(region))
@@ -137,7 +148,7 @@ def _live(region: ops.Region, outer: frozenset[Value]) -> Iterator[frozenset[Val
     for op in reversed(region.ops):
         after, used = live, {value for value in free_values(op) if value.shape}
         live = (after - set(results(op))) | used
-        if isinstance(op, ops.Map | ops.Constant):
+        if isinstance(op, ops.Map | ops.Constant) or (isinstance(op, ops.View) and permutation(op)):
             continue
         yield from (after, live)
         if isinstance(op, ops.Loop):
@@ -171,6 +182,29 @@ class Setting:
     def granules(self) -> dict[Expr, int]:
         return granules(ops.Region(self.work.grids[:1]))
 
+    def length_of(self, extent: Expr) -> int | None:
+        """The whole length of which an extent is a block, if the host knows it."""
+        spans = (r for r in self.work.ranges if isinstance(r, ops.Spans) and r.length == extent)
+        whole = next((over.distance for over in spans), extent)
+        sizes = self.problem.sizes
+        return whole.evaluate(sizes) if whole.symbols <= sizes.keys() else None
+
+    def likely_length(self, over: ops.Spans) -> int:
+        """Of a range whose ends are loaded: an even share of the axis that it is a segment of."""
+        steps, sizes = self.work.steps, defaultdict(int, self.problem.sizes)
+        ends = (s.op.value for s in steps if isinstance(s.op, ops.Bind) and s.op.symbol == over.low)
+        tables = [load.access.array for end in ends for load in self.work.sources(end)]
+        accesses = (s.op.access for s in steps if isinstance(s.op, ops.Load | ops.Store))
+        axes = [
+            extent
+            for access in accesses
+            for subscript, extent in zip(access.index, access.array.shape, strict=True)
+            if isinstance(subscript, Expr) and over.start in subscript.symbols
+        ]
+        if not (tables and tables[0].rank and axes):
+            return _UNKNOWN_LENGTH
+        return axes[0].evaluate(sizes) // max(tables[0].shape[0].evaluate(sizes) - 1, 1)
+
     def sized(self, blocks: Mapping[Sym, int]) -> Sizing:
         return Sizing(self, {**self.problem.sizes, **self.fixed, **blocks})
 
@@ -184,7 +218,7 @@ class Sizing:
         self._largest = defaultdict(
             int, {**sizes, **{s: size.high for s, size in setting.facts.sizes.items()}}
         )
-        self._counts: dict[ops.Range | None, int] = {None: _UNKNOWN_COUNT}
+        self._counts: dict[ops.Range | None, float] = {None: _UNKNOWN_COUNT}
         self._extents: dict[Expr, int] = {}
         self.has_ragged_loop = False
         """The last block of some loop is likely to be a short one."""
@@ -202,7 +236,9 @@ class Sizing:
             self._counts[over] = _UNKNOWN_COUNT
             if isinstance(over, ops.Spans):
                 self._largest[over.length] = typical[over.length] = size = over.size.evaluate(sizes)
-                self._counts[over] = -(-_UNKNOWN_LENGTH // size)
+                if not over.distance.symbols <= typical.keys():
+                    # On average, the last block is half empty.
+                    self._counts[over] = max(setting.likely_length(over) / size + 0.5, 1)
                 # A loop's length may change from one program to the next, by their block size.
                 moving = (r for r in grid_spans if r.start in over.distance.symbols)
                 self.has_ragged_loop |= any(typical[r.length] % size for r in moving)
@@ -220,7 +256,7 @@ class Sizing:
                 )
 
     def count(self, ranges: Iterable[ops.Range | None]) -> int:
-        return math.prod(self._counts[over] for over in ranges)
+        return math.ceil(math.prod(self._counts[over] for over in ranges))
 
     def extent(self, extent: Expr) -> int:
         if extent not in self._extents:
@@ -256,4 +292,5 @@ class Sizing:
     def viewed_bytes(self) -> int:
         """The largest tile that a view may have to pass through shared memory."""
         views = (step.op for step in self._work.steps if isinstance(step.op, ops.View))
-        return max((self.bytes(op.source) for op in views if permutation(op) is None), default=0)
+        moving = (op for op in views if permutation(op) is None and not spreads(op))
+        return max((self.bytes(op.source) for op in moving), default=0)

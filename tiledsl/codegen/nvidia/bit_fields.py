@@ -1,0 +1,108 @@
+"""Converts a few bits of an integer to `f32` without the conversion unit, which is slow.
+
+The bits stay where they are, and become the low digits of a float that is then subtracted from:
+
+    %1 = shl %0, 24
+    %2 = shr %1, 28            =>    %4 = (%0 & 0xf0) ^ (the bits of 2**19 + 8)
+    %3 = cast f32 %2                 %3 = %4 - (2**19 + 8)
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tiledsl.codegen.gpu import lanes
+from tiledsl.codegen.gpu.builder import integer
+from tiledsl.codegen.gpu.lanes import Compute, Immediate, Operand, Register
+from tiledsl.ir import primitives as prim
+from tiledsl.ir.dtypes import Kind, f32, u32
+from tiledsl.ir.primitives import INTEGERS, Primitive
+
+AND_XOR = Primitive("and_xor", 3, INTEGERS, lambda word, mask, flips: word & mask ^ flips)
+"""One `lop3`."""
+_DIGITS, _HALF_WORD = 23, 16
+
+
+@dataclass(frozen=True)
+class _Field:
+    """The number that some bits of `word` stand for, shifted left by `shift`."""
+
+    word: Register
+    start: int
+    width: int
+    signed: bool
+    shift: int = 0
+
+
+def convert_fields(body: lanes.Body, fields: dict[Operand, _Field] | None = None) -> lanes.Body:
+    fields = {} if fields is None else fields
+    kept: list[lanes.Instruction] = []
+    for op in body:
+        match op:
+            case lanes.If(condition, then, otherwise):
+                op = lanes.If(
+                    condition, convert_fields(then, fields), convert_fields(otherwise, fields)
+                )
+            case lanes.While(_, inner):
+                op = replace(op, body=convert_fields(inner, fields))
+            case Compute(result, primitive, (source, *rest)) if given := _field(source, fields):
+                if primitive is prim.CAST and result.dtype is f32:
+                    if given.width <= 8 and not given.shift:
+                        kept += _as_float(result, given)
+                        continue
+                elif result.dtype.is_integer and (made := _after(op, given, rest)):
+                    fields[result] = made
+        kept.append(op)
+    return tuple(kept)
+
+
+def _field(operand: Operand, fields: dict[Operand, _Field]) -> _Field | None:
+    dtype = operand.dtype
+    if not isinstance(operand, Register) or operand.variable or not dtype.is_integer:
+        return None
+    whole = _Field(operand, 0, dtype.bits, dtype.kind is Kind.SIGNED)
+    return fields.get(operand, whole) if 8 <= dtype.bits <= 32 else None
+
+
+def _after(op: Compute, given: _Field, rest: list[Operand]) -> _Field | None:
+    """What an integer operation makes of a field, if that is one again."""
+    bits, is_signed = op.result.dtype.bits, op.result.dtype.kind is Kind.SIGNED
+    count = int(rest[0].number) if len(rest) == 1 and isinstance(rest[0], Immediate) else None
+
+    def wrapped(field: _Field) -> _Field | None:
+        if field.shift + field.width < bits:
+            return field if is_signed or not field.signed else None
+        width = bits - field.shift
+        return replace(field, width=width, signed=is_signed) if width > 0 else None
+
+    if op.primitive in (prim.CAST, prim.BITCAST):
+        return wrapped(given)
+    if count is None or count < 0:
+        return None
+    if op.primitive is prim.SHL:
+        return wrapped(replace(given, shift=given.shift + count))
+    if op.primitive is prim.SHR and 0 <= (lost := count - given.shift) < given.width:
+        return _Field(given.word, given.start + lost, given.width - lost, given.signed)
+    is_low_mask = op.primitive is prim.AND and count & (count + 1) == 0 and not given.shift
+    if is_low_mask and 0 < count.bit_length() <= given.width:
+        return _Field(given.word, given.start, count.bit_length(), False)
+    return None
+
+
+def _as_float(result: Register, field: _Field) -> list[lanes.Instruction]:
+    word, start = Register(u32), field.start
+    steps: list[lanes.Instruction] = [Compute(word, prim.CAST, (field.word,))]
+    if start + field.width > _DIGITS:
+        steps.append(Compute(upper := Register(u32), prim.SHR, (word, integer(_HALF_WORD, u32))))
+        word, start = upper, start - _HALF_WORD
+    # Flipping the sign bit adds half the range.
+    bias = np.float32(2 ** (_DIGITS - start) + (field.signed << field.width - 1))
+    mask, flips = integer((1 << field.width) - 1 << start, u32), integer(int(bias.view("u4")), u32)
+    return [
+        *steps,
+        Compute(digits := Register(u32), AND_XOR, (word, mask, flips)),
+        Compute(biased := Register(f32), prim.BITCAST, (digits,)),
+        Compute(result, prim.SUB, (biased, Immediate(f32, float(bias)))),
+    ]

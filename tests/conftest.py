@@ -2,6 +2,7 @@ import functools
 import os
 
 import pytest
+from cpus import foreign
 from mock_cuda import MockCuda
 
 from tiledsl.errors import DeviceError
@@ -16,6 +17,16 @@ BACKENDS = {
     "gpu": lambda kernel: kernel.on("sm_90"),
 }
 COMPILED = ["cpu", "simulated", pytest.param("gpu", marks=pytest.mark.gpu)]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--cpu", default="cpu", help="the target of the `cpu` backend, as `aarch64`")
+
+
+def pytest_configure(config):
+    if (target := config.getoption("cpu")) != "cpu":
+        foreign.install(pytest.MonkeyPatch())
+        BACKENDS["cpu"] = lambda kernel: kernel.on(target)
 
 
 @functools.cache

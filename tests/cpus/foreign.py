@@ -162,9 +162,9 @@ class _Emulated(processors.Processor):
 
 def install(patch):
     """Makes `kernel.on("aarch64")` and `kernel.on("wasm32")` run, where the host is neither."""
-    native, own = processors._host, load_target("cpu").llvm.architecture
+    patch.setattr(processors, "_host", _processor)
 
-    def processor(target):
-        return native(target) if target.llvm.architecture == own else _Emulated(target)
 
-    patch.setattr(processors, "_host", processor)
+def _processor(target, native=processors._host):
+    own = target.llvm.architecture == load_target("cpu").llvm.architecture
+    return native(target) if own else _Emulated(target)

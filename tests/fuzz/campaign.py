@@ -7,7 +7,9 @@ from concurrent.futures import ProcessPoolExecutor, ThreadPoolExecutor
 from concurrent.futures.process import BrokenProcessPool
 from typing import Annotated
 
+import pytest
 import typer
+from cpus import foreign
 from fuzz import running
 from fuzz.kernels import generate
 from fuzz.writing import Recipe
@@ -43,6 +45,7 @@ def run(start: int, stop: int, on: Targets = None, processes: int = 1):
 def reduce(seed: int, on: Targets = None):
     """Print a small program that fails as SEED does, or that program itself if it passes."""
     recipe, targets = Recipe(seed), on or DEFAULT_TARGETS
+    foreign.install(pytest.MonkeyPatch())
     if failures := running.run(generate(recipe), targets):
         recipe = running.reduce(recipe, failures[0])
     print(running.describe(generate(recipe), running.run(generate(recipe), targets)))
@@ -70,6 +73,7 @@ def _share(seeds, targets):
 
 
 def _run_one(seed, targets):
+    foreign.install(pytest.MonkeyPatch())
     faulthandler.enable()
     faulthandler.dump_traceback_later(PATIENCE, exit=True)
     try:

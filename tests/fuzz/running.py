@@ -1,5 +1,6 @@
 """Runs a random program on several targets, compares them, and reduces a failure."""
 
+import operator
 import re
 import traceback
 from dataclasses import dataclass, replace
@@ -11,8 +12,10 @@ from fuzz.writing import SIZES
 import tiledsl as tile
 from tiledsl.errors import KernelError
 
+INSTRUCTION_SETS = ("x86-64", "x86-64-v3", "x86-64-v4", "aarch64", "wasm32")
 TARGETS = {
     "cpu": lambda kernel: kernel.on("cpu"),
+    **{name: operator.methodcaller("on", name) for name in INSTRUCTION_SETS},
     "simulator": lambda kernel: kernel.on("sm_90", simulate=True),
     "gpu": lambda kernel: kernel.on("sm_90"),
     "gfx942": lambda kernel: kernel.on("gfx942", simulate=True),

@@ -36,8 +36,7 @@ def test_a_fused_multiply_add_rounds_once(instruction_set):
 @pytest.mark.parametrize(
     "seeds", [range(3), pytest.param(range(3, 100), marks=pytest.mark.sweep)], ids=["few", "many"]
 )
-def test_random_programs(instruction_set, seeds, monkeypatch):
-    monkeypatch.setitem(running.TARGETS, instruction_set, lambda k: k.on(instruction_set))
+def test_random_programs(instruction_set, seeds):
     assert [
         f for seed in seeds for f in running.run(generate(Recipe(seed)), [instruction_set])
     ] == []

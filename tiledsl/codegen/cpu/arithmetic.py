@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable, Mapping, Sequence
+
+import numpy as np
 
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.soft_fma import soft_fma
@@ -12,10 +15,18 @@ from tiledsl.codegen.llvm.builder import Function
 from tiledsl.codegen.llvm.primitives import emit_primitive
 from tiledsl.ir import ops
 from tiledsl.ir.builder import Builder
-from tiledsl.ir.dtypes import DType, f16, f32
+from tiledsl.ir.conversion import convert
+from tiledsl.ir.dtypes import DType, f4e2m1, f16, f32, nf4
 from tiledsl.ir.primitives import CAST, FMA, MAXIMUM, MINIMUM, Primitive
 from tiledsl.ir.types import Value
 from tiledsl.numerics import SCALE, legalize
+
+_LOOK_UPS = {8: "x86.avx2.permps", 16: "x86.avx512.permvar.sf.512"}
+"""By lanes."""
+
+
+def _is_nibble_to_single(op: ops.Map) -> bool:
+    return op.operands[0].dtype in (nf4, f4e2m1) and op.result.dtype is f32
 
 
 def multiply_add(f: Function, a: ll.Value, b: ll.Value, c: ll.Value) -> ll.Value:
@@ -103,7 +114,9 @@ class Arithmetic:
         dtypes = {op.result.dtype, op.operands[0].dtype}
         halves = self._chip.has("f16c") or self._chip.has("neon")
         scales = self._chip.has("avx512f") and self._chip.lanes == 16
-        if (op.primitive is CAST and dtypes == {f16, f32} and halves) or (
+        looks_up = self._chip.has("avx2") and self._chip.lanes in _LOOK_UPS
+        casts = (dtypes == {f16, f32} and halves) or (_is_nibble_to_single(op) and looks_up)
+        if (op.primitive is CAST and casts) or (
             op.primitive is SCALE and dtypes == {f32} and scales
         ):
             build.add(op)
@@ -114,9 +127,23 @@ class Arithmetic:
         if op.primitive is SCALE:
             return self._by_register(self._scale, operands)
         source, result = op.operands[-1].dtype, op.result.dtype
+        if op.primitive is CAST and _is_nibble_to_single(op):
+            codes = self._f.resize(operands[0], ll.I32)
+            return self._by_register(functools.partial(self._look_up, source), [codes])
         if op.primitive is FMA and result is f32 and not self._chip.has_fma:
             return soft_fma(self._f, *operands)
         return emit_primitive(self._f, op.primitive, operands, source, result, contract=True)
+
+    def _look_up(self, dtype: DType, codes: ll.Value) -> ll.Value:
+        """The sixteen values of a 4-bit float lie in one register, or in two."""
+        f, lanes = self._f, self._chip.lanes
+        numbers = convert(np.arange(16, dtype=np.uint8).view(dtype.numpy), f32)
+        values = [ll.constant(ll.FLOAT, number) for number in numbers.tolist()]
+        tables = (ll.vector(values[start : start + lanes]) for start in range(0, 16, lanes))
+        found = [f.intrinsic(_LOOK_UPS[lanes], table.type, table, codes) for table in tables]
+        if len(found) == 1:
+            return found[0]
+        return f.select(f.compare("slt", f.binary("shl", codes, 28), 0), found[1], found[0])
 
     def _scale(self, x: ll.Value, power: ll.Value) -> ll.Value:
         every_lane, current_rounding = ll.constant(ll.I16, -1), ll.constant(ll.I32, 4)

@@ -14,7 +14,7 @@ from tiledsl.codegen.cpu.workspace import Workspace, capacity
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, all_of, at_most, less
-from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, cdiv, minimum
+from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, cdiv, coords, minimum
 from tiledsl.ir.types import Value
 
 _AHEAD = 16 << 10
@@ -68,8 +68,7 @@ class Arrays:
         self._perform(place, write)
 
     def address(self, access: ops.Access, index: Point) -> ll.Value:
-        array = self._memory(access)
-        return self._accesses.address(array, array.offset(index))
+        return self.at_offset(access, self._memory(access).offset(index))
 
     def taking_part(self, place: Place) -> ll.Value | None:
         """The lanes that are chosen and inside the array, unless all are known to be."""
@@ -101,12 +100,21 @@ class Arrays:
 
     def as_memory(self, access: ops.Access) -> Memory | None:
         """The elements of an access where they lie, if all take part and they are evenly spaced."""
-        strides, index = self.strides(access), _affine_part(access.index)
-        if access.guarded or access.when or access.mask or None in strides or index != access.index:
+        strides, first = self.strides(access), self.first_offset(access)
+        if access.guarded or access.when or access.mask or None in strides or first is None:
             return None
-        origin = {Coord(axis): 0 for axis in range(len(strides))}
-        base = self.address(access, tuple(subscript.substitute(origin) for subscript in index))
+        base = self.at_offset(access, first)
         return Memory(base, access.array.dtype, tuple(filter(None, strides)))
+
+    def first_offset(self, access: ops.Access) -> Expr | None:
+        """That of the tile's first element in the array, unless an index is a value."""
+        if (index := _affine_part(access.index)) != access.index:
+            return None
+        origin = dict.fromkeys(coords(len(access.shape)), 0)
+        return self._memory(access).offset(index).substitute(origin)
+
+    def at_offset(self, access: ops.Access, offset: Expr) -> ll.Value:
+        return self._accesses.address(self._memory(access), offset)
 
     def _memory(self, access: ops.Access) -> Memory:
         return self._memories[access.array.name]

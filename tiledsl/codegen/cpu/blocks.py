@@ -21,10 +21,12 @@ from tiledsl.ir.traversal import walk
 from tiledsl.ir.types import Shape
 
 LONGEST_BLOCK = 1 << 16
-_LINE, _SHORTEST_STREAM = 16, 64
+_LINE, _SHORTEST_STREAM, _LONG_STEP = 16, 64, 512
 """In elements."""
 _NEW_STREAM, _NEW_COLUMNS = 128, 64
 """What it costs to start a block along a stream, or of a product's columns, in its elements."""
+_MOST_STREAMS = 64
+"""Rows that are read a piece at a time. More of them would push one another out of the cache."""
 _STRAGGLING = 0.75
 """The part of a program by which the last thread is expected to be late. Cores differ in speed
 when they share their units, or have other work."""
@@ -55,14 +57,15 @@ class Sizer:
         self._start_up: dict[Sym, int] = {}
         self._packing: dict[Sym, int] = {}
         """For a block of a product's rows, how many of them take as long as packing does."""
-        self._streamed: dict[Shape, set[Sym]] = {}
+        self._streams: dict[Shape, set[Sym]] = {}
+        """For the shape of an access, the blocks that run along adjacent elements."""
 
     def choose(self, unit_axes: Mapping[str, int], threads: int) -> dict[Sym, int]:
         dots = [op for op in self._ops if isinstance(op, ops.Dot)]
         packed = [op for op in dots if min(map(self._size, op.result.shape[-2:])) > FEW_ROWS]
         self._find_streams(unit_axes)
-        for dot in packed:
-            self._fit_panels(dot)
+        for dot in dots:
+            (self._fit_panels if dot in packed else self._fit_rows)(dot)
         self._limit_diagonals()
         for shape, budget in self._budgets(bool(dots), packed).items():
             self._shrink(shape, budget // 4, has_dots=bool(dots))
@@ -107,7 +110,7 @@ class Sizer:
                 subscript = access.index[unit_axes[access.array.name]]
                 axes = subscript.axes if isinstance(subscript, Expr) else ()
                 extents = [access.shape[axis] for axis in axes]
-                self._streamed.setdefault(access.shape, set()).update(self._blocks(extents))
+                self._streams.setdefault(access.shape, set()).update(self._blocks(extents))
                 self._start_up.update(dict.fromkeys(self._blocks(extents), _NEW_STREAM))
                 for extent in extents:
                     self._limit(extent, LONGEST_BLOCK, _LINE)
@@ -123,6 +126,16 @@ class Sizer:
         self._packing.update(dict.fromkeys(self._blocks([height]), 4 * shape.height))
         self._start_up.update(dict.fromkeys(self._blocks([width]), _NEW_COLUMNS))
 
+    def _fit_rows(self, dot: ops.Dot) -> None:
+        """The few rows stay in the first cache. Long steps leave codes and scales no tails."""
+        few, many = sorted(dot.result.shape[-2:], key=self._size)
+        most = max(self._chip.first_cache // 2 // (4 * self._size(few)) // _LONG_STEP, 1)
+        if self._size(depth := dot.a.shape[-1]) > most * _LONG_STEP:
+            self._limit(depth, most * _LONG_STEP, _LONG_STEP)
+        for shape, run in self._streams.items():
+            if many in shape and few not in shape and run.isdisjoint(self._blocks([many])):
+                self._limit(many, _MOST_STREAMS, _LINE)
+
     def _limit_diagonals(self) -> None:
         """Where a loop ends with a block, as in a triangle, half the block's square is waste."""
         for over in self._spans.values():
@@ -135,7 +148,7 @@ class Sizer:
         budget = 2 * chip.own_cache if has_dots else chip.first_cache // 2
         # Those of accesses come first, since it is known which of their axes should stay long.
         found = dict.fromkeys(
-            [*self._streamed, *(s for op in self._ops for s in shapes(op))], budget
+            [*self._streams, *(s for op in self._ops for s in shapes(op))], budget
         )
         loops = [op for op in self._ops if isinstance(op, ops.Loop)]
         carried = {value.shape for loop in loops for value in loop.results}
@@ -147,8 +160,9 @@ class Sizer:
 
     def _shrink(self, shape: Shape, most: int, has_dots: bool) -> None:
         """Streams are cut last. Among products, a shape's own streams count, and it stays wide."""
-        streamed = set().union(*self._streamed.values())
-        streamed = self._streamed.get(shape, streamed) if has_dots else streamed
+        shaping = {*self._blocks(shape)}
+        own = [run for other, run in self._streams.items() if {*self._blocks(other)} == shaping]
+        streamed = set().union(*(own if own and has_dots else self._streams.values()))
 
         def smaller(block: Sym) -> int:
             step = self._steps[block]

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
+from tiledsl.codegen.cpu.lookahead import Cursor
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
@@ -26,6 +27,8 @@ class Band:
     columns: Expr
     accumulate: ll.Value
     """Whether to add to `c` rather than overwrite it."""
+    ahead: Cursor
+    """Goes over what the next product will read."""
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tiledsl.codegen.cpu.costs import element_cost
+from tiledsl.codegen.cpu.repeats import repetitions
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Coord, Expr
+from tiledsl.ir.primitives import BITCAST
 from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import free_values, map_regions, operands, regions, results
 from tiledsl.ir.types import Shape, Value
@@ -120,6 +122,7 @@ class Fusion:
     def _weigh(self) -> None:
         """Works out what each elementwise tile would cost if nothing were kept."""
         depths: dict[Value, int] = {}
+        adjacent: set[Value] = set()
         for op in (step.subject for step in self._steps if isinstance(step.subject, Elementwise)):
             reads = list(_reads(op))
             same = {value for value, _, broadcast in reads if not broadcast}
@@ -131,7 +134,10 @@ class Fusion:
                 depths[op.result] = 0
             # Such a view may leave its source, which is harmless only in a buffer.
             if isinstance(op, ops.View) and permutation(op) is None:
-                self._forced.add(op.source)
+                if repetitions(op) is None or op.source not in adjacent:
+                    self._forced.add(op.source)
+            elif _is_plain_load(op) or (_is_bitcast(op) and reads[0][0] in adjacent):
+                adjacent.add(op.result)
 
     def _decide(self, step: _Step) -> None:
         op = step.subject
@@ -218,6 +224,18 @@ class Fusion:
             if old := next((old for old in choices if may_replace(new, old)), None):
                 # A loop's result holds the buffer of its parameter, which may be dead by now.
                 self.replaces[new] = self._results.get(old, old)
+
+
+def _is_plain_load(op: ops.Op) -> bool:
+    """Whether it reads evenly spaced elements, with no guard or mask."""
+    if not isinstance(op, ops.Load) or element_cost(op) > 1:
+        return False
+    subscripts = (s for s in op.access.index if isinstance(s, Expr))
+    return all(s.split(Coord(axis)) for s in subscripts for axis in s.axes)
+
+
+def _is_bitcast(op: Elementwise) -> bool:
+    return isinstance(op, ops.Map) and op.primitive is BITCAST and bool(op.operands[0].shape)
 
 
 def _own_axes(shape: Shape) -> Axes:

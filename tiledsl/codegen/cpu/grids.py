@@ -18,6 +18,7 @@ from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.choices import Choices, GridSymbols
 from tiledsl.codegen.cpu.dots import dependences
 from tiledsl.codegen.cpu.fusion import Fusion, hoist_reductions
+from tiledsl.codegen.cpu.lookahead import upcoming
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.panels import Reuse
 from tiledsl.codegen.cpu.ranges import bind_iteration, iteration_count, product
@@ -97,12 +98,12 @@ class GridLowering:
         key = self._panel_key(op)
         if key is None:
             return None
-        fresh = self._fresh
+        fresh, source = self._fresh, upcoming(self._tiles, op.b, [*self._grid.ranges, *loops])
         numbered = [over for over in loops if isinstance(over, ops.Spans) and over.start in key]
         if not numbered:
-            return Reuse(key, ONE, ZERO, fresh)
+            return Reuse(key, ONE, ZERO, fresh, source)
         slots = self._own.panels
-        return Reuse(key, slots, minimum(numbered[-1].number, slots - 1), fresh)
+        return Reuse(key, slots, minimum(numbered[-1].number, slots - 1), fresh, source)
 
     def check_in(self, body: ops.Region) -> None:
         """Pays for one iteration of `body`, and polls if the fuel has run out."""
@@ -159,7 +160,8 @@ class GridLowering:
         rest, places = symbols.emit(number), {}
         for over in reversed(others):
             count = symbols.emit(counts[over])
-            rest, places[over] = f.binary("udiv", rest, count), f.binary("urem", rest, count)
+            quotient = symbols.quotient(rest, count)
+            rest, places[over] = quotient, f.sub(rest, f.mul(quotient, count))
         places[slowest] = rest
         for over, total in counts.items():
             place = symbols.name(places[over])

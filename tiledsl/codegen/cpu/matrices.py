@@ -2,15 +2,20 @@
 
 from __future__ import annotations
 
+import itertools
 from dataclasses import dataclass, replace
 
 from tiledsl.codegen.cpu.copies import copy
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Point, Strip
+from tiledsl.codegen.cpu.repeats import per_word, run_length
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.llvm import types as ll
+from tiledsl.ir import ops
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.expr import ONE, Expr
+from tiledsl.ir.primitives import MUL
+from tiledsl.ir.simplify import permutation
 from tiledsl.ir.types import Value
 
 
@@ -66,6 +71,28 @@ class Matrix:
         element = tiles.element(self.value, (*self.batch, *self._ordered(point)), strip)
         element = tiles.arithmetic.cast(element, self.value.dtype, self.dtype)
         return zero_tail(tiles, strip, element)
+
+    def per_word(self) -> int:
+        """How many neighbours in a column are unpacked from the bits that a lane holds."""
+        return per_word(self.tiles.inlined, self.value, len(self.batch) + self.transposed)
+
+    def factored(self, run: int) -> tuple[Matrix, Matrix] | None:
+        """Two whose elementwise product this is. The second is even over each `run` of a column."""
+        inlined, rank = self.tiles.inlined, self.value.rank
+        match inlined.get(self.value):
+            case ops.View(_, source) as view if permutation(view) == (
+                *range(rank - 2),
+                rank - 1,
+                rank - 2,
+            ):
+                return replace(self, value=source, transposed=not self.transposed).factored(run)
+            case ops.Map(result, primitive, inputs) if (
+                primitive is MUL and result.dtype is self.dtype
+            ):
+                for varying, even in itertools.permutations(inputs):
+                    if run_length(inlined, even, len(self.batch) + self.transposed) % run == 0:
+                        return replace(self, value=varying), replace(self, value=even)
+        return None
 
     def copy_rows(self, buffer: Memory, first: Expr, count: Expr) -> None:
         tiles = self.tiles

@@ -67,6 +67,12 @@ class Accesses:
             value = self._window(memory, start, picks)
         elif mask and adjacent:
             value = self._masked_load(ll.Vector(type_, lanes), self.address(memory, start), mask)
+        elif mask and picks:
+            (value,) = f.choose(
+                self._all(mask),
+                lambda: [self._window(memory, start, picks)],
+                lambda: [self._gather(memory, offset, lanes, mask)],
+            )
         else:
             value = self._gather(memory, offset, lanes, mask)
         return self._held(value, memory.dtype)

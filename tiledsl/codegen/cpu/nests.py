@@ -39,10 +39,18 @@ class Strip:
     preamble: Preamble | None = None
     prefetches: bool = False
     known: dict[tuple[Value, Point], ll.Value] = field(default_factory=dict)
+    stride: int = 1
+    """How far apart the lanes are. All that lies between them is within the extent too."""
 
     @property
     def position(self) -> Expr:
-        return self.start + LANE if self.lanes > 1 else self.start
+        return self.start + self.stride * LANE if self.lanes > 1 else self.start
+
+    def dealt(self, count: int) -> list[Strip]:
+        """`count` narrower strips, which take the lanes of this one in turn."""
+        narrow = replace(self, lanes=self.lanes // count, stride=count, known={})
+        others = (replace(narrow, start=self.start + n, prefetches=False) for n in range(1, count))
+        return [narrow, *others]
 
     def nested(self) -> Strip:
         """The same lanes, for an inner loop or branch, whose elements are not to outlive it."""

@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 
 from tiledsl.codegen.cpu.copies import copy
 from tiledsl.codegen.cpu.engines import Band, Engine, Geometry
+from tiledsl.codegen.cpu.lookahead import Cursor, Rows
 from tiledsl.codegen.cpu.matrices import Matrix, zero_tail
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Point, Strip
@@ -35,16 +36,18 @@ class Reuse:
     """Which of the `slots` this iteration's panels go to."""
     fresh: ll.Value
     """Whether the thread has just come to this launch."""
+    source: Rows | None
+    """What the next panels will be packed from."""
 
 
 def packed_product(
     engine: Engine, a: Matrix, b: Matrix, c: Memory, accumulate: ll.Value, reuse: Reuse | None
 ) -> None:
     tiles, (height, depth), width = a.tiles, a.shape, b.shape[1]
-    geometry = engine.geometry
-    with _panels(geometry, b, reuse) as panels:
+    geometry, ahead = engine.geometry, Cursor(tiles.f)
+    with _panels(geometry, b, reuse, ahead) as panels:
         if geometry.depth_multiple == 1 and (rows := a.as_rows()):
-            engine.multiply(Band(rows, panels, c, height, depth, width, accumulate))
+            engine.multiply(Band(rows, panels, c, height, depth, width, accumulate, ahead))
             return
         padded = cdiv(capacity(depth), geometry.depth_multiple) * geometry.depth_multiple
         staged = tiles.workspace.matrix(a.dtype, geometry.band, padded)
@@ -53,7 +56,7 @@ def packed_product(
             a.copy_rows(staged, first, count)
             _pad_rows(tiles, staged, count, depth, geometry.depth_multiple)
             band = replace(c, base=tiles.accesses.address(c, c.offset((first, ZERO))))
-            engine.multiply(Band(staged, panels, band, count, depth, width, accumulate))
+            engine.multiply(Band(staged, panels, band, count, depth, width, accumulate, ahead))
         tiles.workspace.release(staged.base)
 
 
@@ -67,7 +70,7 @@ def _pad_rows(tiles: Tiles, rows: Memory, count: Expr, depth: Expr, multiple: in
 
 
 @contextmanager
-def _panels(geometry: Geometry, b: Matrix, reuse: Reuse | None) -> Iterator[Memory]:
+def _panels(geometry: Geometry, b: Matrix, reuse: Reuse | None, ahead: Cursor) -> Iterator[Memory]:
     tiles, (depth, width) = b.tiles, b.shape
     workspace, dtype = tiles.workspace, b.dtype if geometry.group == 1 else u32
     # The spare word keeps the same row of all panels from falling into one set of the cache.
@@ -77,13 +80,18 @@ def _panels(geometry: Geometry, b: Matrix, reuse: Reuse | None) -> Iterator[Memo
     if reuse is None:
         panels = Memory(workspace.take(size * dtype.itemsize), dtype, strides, size)
         _pack(geometry, b, panels)
+        ahead.aim(tiles, Rows(panels.base, ZERO))
         yield panels
         workspace.release(panels.base)
         return
     slots = Memory(workspace.reserve(reuse.slots * size * dtype.itemsize), dtype, strides, size)
     panels = replace(slots, base=tiles.accesses.address(slots, reuse.slot * size))
+    following = tiles.accesses.address(slots, (reuse.slot + 1) % reuse.slots * size)
+    ahead.aim(tiles, Rows(following, minimum(reuse.slots - 1, 1) * size * dtype.itemsize))
     with _unless_packed(tiles, reuse):
         _pack(geometry, b, panels)
+        if reuse.source:
+            ahead.aim(tiles, reuse.source)
     yield panels
 
 

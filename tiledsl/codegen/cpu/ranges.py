@@ -26,8 +26,8 @@ def iteration_count(symbols: Symbols, over: ops.Range) -> Expr:
         low, high = f.select(rises, start, stop), f.select(rises, stop, start)
         step = f.lanewise("abs", step, ll.constant(ll.I1, False))
     runs = f.binary("and", f.compare("slt", low, high), f.compare("ne", step, 0))
-    last = f.binary(
-        "udiv", f.sub(f.sub(high, low), 1), f.lanewise("umax", step, ll.constant(ll.I64, 1))
+    last = symbols.quotient(
+        f.sub(f.sub(high, low), 1), f.lanewise("umax", step, ll.constant(ll.I64, 1))
     )
     return symbols.name(
         f.select(runs, f.add(f.lanewise("umin", last, ll.constant(ll.I64, _VAST - 1)), 1), 0)

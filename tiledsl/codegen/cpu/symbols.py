@@ -44,6 +44,15 @@ class Symbols:
         self.bind(symbol := Sym(f"<{len(self._values)}>"), value)
         return symbol
 
+    def quotient(self, left: ll.Value, right: ll.Value) -> ll.Value:
+        """Of two unsigned scalars.
+
+        LLVM works addresses out again in the loops that use them, and does not move a division
+        back out. An empty piece of assembly hides where the number came from.
+        """
+        divided = self.f.binary("udiv", left, right)
+        return self.f.asm("", ["=r", "0"], [ll.I64], divided, effects=False)[0]
+
     def computed(self, expr: Expr) -> Expr:
         """`expr`, computed here once and for all."""
         return expr if expr.constant is not None else self.name(self.emit(expr))

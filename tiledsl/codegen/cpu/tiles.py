@@ -10,15 +10,16 @@ from tiledsl.codegen.cpu.arithmetic import Arithmetic
 from tiledsl.codegen.cpu.arrays import Arrays, Place
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.costs import element_cost
-from tiledsl.codegen.cpu.divisions import by_alignment
+from tiledsl.codegen.cpu.divisions import by_alignment, without_multiples
 from tiledsl.codegen.cpu.fusion import Elementwise
 from tiledsl.codegen.cpu.memory import Accesses, Memory
-from tiledsl.codegen.cpu.nests import Nests, Point, Strip
-from tiledsl.codegen.cpu.symbols import Symbols
+from tiledsl.codegen.cpu.nests import Nests, Point, Strip, moved
+from tiledsl.codegen.cpu.repeats import WORD_BITS, repetitions
+from tiledsl.codegen.cpu.symbols import LANE, Symbols
 from tiledsl.codegen.cpu.workspace import Workspace, last_axis
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops
-from tiledsl.ir.expr import ONE, ZERO, Apply, Coord, Expr, Operator, cdiv, coords
+from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, coords
 from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import operands
 from tiledsl.ir.types import Value
@@ -78,7 +79,9 @@ class Tiles:
             case ops.Constant(result, number):
                 return ll.element(result.dtype, number)
             case ops.Index(_, expr):
-                return self.symbols.emit(expr.substitute(_at(point)), strip.lanes)
+                return self.symbols.emit(
+                    without_multiples(expr.substitute(_at(point))), strip.lanes
+                )
             case ops.Holds(_, condition):
                 return self.symbols.holds(condition.substitute(_at(point)), strip.lanes)
             case ops.Map():
@@ -88,13 +91,25 @@ class Tiles:
                 inner = self._subscripts(index, point, strip)
                 if permutation(op) is not None:
                     return self.element(source, inner, strip)
-                if _only_repeats(op):
-                    inner = tuple(by_alignment(position, strip.lanes) for position in inner)
-                    return self.read(self.buffers[source], inner, strip)
+                if repetitions(op) is not None:
+                    return self._repeated(source, inner, strip)
                 return self.accesses.read_anywhere(self.buffers[source], inner, strip.lanes)
             case ops.Load(_, access, fill):
                 place = self.locate(access, point, strip)
                 return self.arrays.load(place, self.element(fill, point, strip))
+
+    def _repeated(self, source: Value, point: Point, strip: Strip) -> ll.Value:
+        """Lanes that skip bytes load whole words, and shift the wanted ones down."""
+        f, point = self.f, tuple(by_alignment(position, strip.lanes) for position in point)
+        count = WORD_BITS // source.dtype.bits if source.dtype.is_integer else 0
+        for axis, position in enumerate(point) if strip.stride > 1 and count in (2, 4) else ():
+            if (line := position.split(LANE)) and line[0].constant == count:
+                place, bits = line[1].offset % count, source.dtype.bits
+                wide = Strip(strip.lanes * count, line[1] - place, prefetches=strip.prefetches)
+                whole = self.vector(source, moved(point, axis, wide.position), wide)
+                words = f.cast("bitcast", whole, ll.Vector(ll.I32, strip.lanes))
+                return f.resize(f.binary("lshr", words, place * bits), whole.type.scalar)
+        return self.element(source, point, strip)
 
     def locate(self, access: ops.Access, point: Point, strip: Strip) -> Place:
         chosen = self.element(access.mask, point, strip) if access.mask else None
@@ -179,20 +194,6 @@ class Tiles:
                     axes = {axis for v in whole for axis in self._adjacent(v, known)}
             known[value] = {a for a in axes if a is not None and value.shape[a] != ONE}
         return known[value]
-
-
-def _only_repeats(view: ops.View) -> bool:
-    """Whether each axis takes the elements of its source in order, some number of times each."""
-
-    def repeats(subscript: ops.Subscript, extent: Expr) -> bool:
-        match subscript:
-            case Coord(axis):
-                return extent == view.result.shape[axis]
-            case Apply(Operator.FLOORDIV, Coord(axis), times) if (times.constant or 0) > 0:
-                return extent == cdiv(view.result.shape[axis], times)
-        return False
-
-    return all(map(repeats, view.index, view.source.shape))
 
 
 def _at(point: Point) -> dict[Coord, Expr]:

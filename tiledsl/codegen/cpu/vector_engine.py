@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from tiledsl.codegen.cpu.arithmetic import multiply_add
 from tiledsl.codegen.cpu.chip import CACHE_LINE, Chip
 from tiledsl.codegen.cpu.engines import Band, Geometry, helper
+from tiledsl.codegen.cpu.lookahead import Cursor
 from tiledsl.codegen.cpu.memory import prefetch
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.llvm import types as ll
@@ -61,6 +62,8 @@ class VectorEngine:
     def _sweep(self, band: Band, row: Expr, height: int) -> None:
         tiles, lanes, group = self._tiles, self._tiles.chip.lanes, self.geometry.group
         address, emit = tiles.accesses.address, tiles.symbols.emit
+        # Rows of an array are too short and too far apart for the hardware to see them coming.
+        next_rows = emit(height * band.a.strides[0] * band.a.dtype.itemsize)
 
         def call(vector: Expr, vectors: int) -> None:
             panel = (vector // self._vectors, ZERO, vector % self._vectors * lanes)
@@ -72,6 +75,8 @@ class VectorEngine:
                 address(band.c, band.c.offset((row, vector * lanes))),
                 emit(band.c.strides[0]),
                 band.accumulate,
+                tiles.f.select(tiles.symbols.holds(less(vector, 1)), next_rows, 2 * CACHE_LINE),
+                band.ahead.record,
             )
             name = f"multiply.{band.a.dtype}.{band.c.dtype}.{height}x{vectors}"
             build = functools.partial(self._build, total=band.c.dtype, rows=height, vectors=vectors)
@@ -79,23 +84,14 @@ class VectorEngine:
 
         vectors = cdiv(band.columns, lanes)
         with tiles.nests.counting(vectors // self._vectors) as panel:
-            if height == self.geometry.height and band.a.size is None:
-                with tiles.f.when(tiles.symbols.holds(less(panel, height))):
-                    self._prefetch_row(band, row + height + panel)
             call(panel * self._vectors, self._vectors)
         if self._vectors > 1:
             with tiles.nests.counting(vectors, vectors // self._vectors * self._vectors) as vector:
                 call(vector, 1)
 
-    def _prefetch_row(self, band: Band, row: Expr) -> None:
-        """Rows of an array are too short and too far apart for the hardware to see them coming."""
-        tiles = self._tiles
-        with tiles.nests.counting(band.depth, step=CACHE_LINE // band.a.dtype.itemsize) as k:
-            prefetch(tiles.f, tiles.accesses.address(band.a, band.a.offset((row, k))), level=2)
-
     def _build(self, f: Function, total: DType, rows: int, vectors: int) -> None:
-        """A word is as wide as an element of the sums."""
-        a, a_stride, panel, depth, c, c_stride, accumulate = f.parameters
+        """A word is as wide as an element of the sums. `a` is prefetched `a_ahead` bytes on."""
+        a, a_stride, panel, depth, c, c_stride, accumulate, a_ahead, cursor = f.parameters
         word, lanes, width = ll.stored_as(total), self._tiles.chip.lanes, self.geometry.width
         vector = ll.Vector(word, lanes)
         a_rows = [f.offset(a, f.mul(a_stride, row), word) for row in range(rows)]
@@ -113,13 +109,21 @@ class VectorEngine:
 
         for place in places[:: max(CACHE_LINE // (lanes * total.itemsize), 1)]:
             prefetch(f, place)
-        unroll = _UNROLL if (rows, vectors) == (self.geometry.height, self._vectors) else 1
         totals, done = [ll.zero(vector)] * len(places), ll.constant(ll.I64, 0)
-        for count in dict.fromkeys((unroll, 1)):
-            with f.loop(done, f.sub(depth, count - 1), count, totals) as loop:
-                for ahead in range(count):
-                    loop.carried = step(f.add(loop.index, ahead), loop.carried)
-            totals, done = loop.carried, loop.index
+        if (rows, vectors) == (self.geometry.height, self._vectors):
+            line = CACHE_LINE // total.itemsize
+            with f.loop(0, f.sub(depth, line - 1), line, totals) as lines:
+                for a_row in a_rows:
+                    prefetch(f, f.offset(f.offset(a_row, lines.index, word), a_ahead))
+                Cursor(f, cursor).advance(-(-width // line))
+                with f.loop(lines.index, f.add(lines.index, line), _UNROLL, lines.carried) as loop:
+                    for ahead in range(_UNROLL):
+                        loop.carried = step(f.add(loop.index, ahead), loop.carried)
+                lines.carried = loop.carried
+            totals, done = lines.carried, lines.index
+        with f.loop(done, depth, 1, totals) as loop:
+            loop.carried = step(loop.index, loop.carried)
+        totals = loop.carried
 
         def added() -> list[ll.Value]:
             opcode, pairs = "fadd" if total.is_float else "add", zip(places, totals, strict=True)

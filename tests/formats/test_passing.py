@@ -101,7 +101,7 @@ def test_an_ordinary_array_is_neither_sparse_nor_quantized():
 
 
 @pytest.mark.parametrize(
-    ("target", "reason"), [("cpu", "has no sparse instruction"), ("sm_90", "generate wgmma")]
+    ("target", "reason"), [("cpu", "has no sparse instruction"), ("gfx90a", "instruction for f16")]
 )
 def test_the_dense_fallback_is_named(target, reason):
     x = np.ones((64, 64), np.float16)

@@ -27,6 +27,7 @@ _FILLS = {
     Filler.ASYNC_COPIES: "cp.async",
     Filler.LOADS: "ld.global and st.shared",
 }
+_ACCESSES = {"nvidia": ("st.global", "ld.global"), "amd": ("global_store", "global_load")}
 
 
 def _tile(dtype: DType, shape: Sequence[int]) -> str:
@@ -104,7 +105,7 @@ class Describer:
             for i in made
             if isinstance(i, lanes.Load | lanes.Store) and i.address.space is lanes.Space.GLOBAL
         )
-        text += f"{'ld' if is_load else 'st'}.global, "
+        text += _ACCESSES.get(self._target.backend or "", ("stores", "loads"))[is_load] + ", "
         text += f"{wording.counted(max(counts, default=1) * dtype.itemsize, 'byte')} at a time"
         text += ", with its indices checked" * bool(access.guarded)
         reason = f"no TMA: {entry.refusal}" if entry.refusal else None
@@ -131,10 +132,10 @@ class Describer:
 def _products(made: list[lanes.Instruction]) -> Iterator[str]:
     for i in made:
         if isinstance(i, nv.Wgmma):
-            shape = f"m64n{2 * len(i.results)}k{32 // i.a_dtype.itemsize}"
+            name = "wgmma.sp" if i.metadata else "wgmma"
             home = "shared memory" if isinstance(i.a, nv.SharedMatrix) else "registers"
-            yield f"wgmma.{shape} on {i.a_dtype}, with the left factor in {home}"
+            yield f"{name}.{i.shape} on {i.a_dtype}, with the left factor in {home}"
         elif isinstance(i, MatrixProduct):
             yield f"{i.mnemonic} on {i.a_dtype}"
         elif isinstance(i, nv.Mma):
-            yield f"mma.sync.m16n8k{32 // i.a_dtype.itemsize} on {i.a_dtype}"
+            yield f"mma{'.sp' if i.metadata else ''}.sync.{i.shape} on {i.a_dtype}"

@@ -6,23 +6,35 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tiledsl.capability import Target, matrix_unit
+from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.explain.model import Remark
 from tiledsl.ir import ops
 from tiledsl.ir.traversal import walk
 
+_NO_MATRICES = "only a product of two matrices goes to the matrix unit, not vectors or batches"
+_NOT_REPACKED = (
+    "the repacked copy serves only unmasked loads from an In of 8 or 16 bits that start at "
+    "multiples of 16 along k, with the same scale all along a row"
+)
+
 
 def dense_fallbacks(kernel: ops.Kernel, grid: ops.Grid, target: Target) -> Iterator[Remark]:
     """`grid` is from a plan, whose products no longer tell which of `kernel`'s were sparse."""
-    places = {op.at for op in walk(grid.body) if isinstance(op, ops.Dot)}
+    dots = (op for op in walk(grid.body) if isinstance(op, ops.Dot))
+    dense = {op.at for op in dots if not (isinstance(op, UnitDot) and op.places)}
     for op in walk(kernel.body):
-        if isinstance(op, ops.Dot) and op.sparse and op.at in places:
+        if isinstance(op, ops.Dot) and op.sparse and op.at in dense:
             unit = matrix_unit(op, target)
-            reason = (
-                f"tiledsl does not yet generate {unit.instruction}"
-                if unit and unit.sparse
-                else f"{target} has no sparse instruction for {op.a.dtype}"
-            )
+            reason = _NOT_REPACKED
+            if not (unit and unit.sparse):
+                reason = f"{target} has no sparse instruction for {op.a.dtype}"
+            elif not _is_of_matrices(op):
+                reason = _NO_MATRICES
             yield Remark(op.at, "dot: its 2:4 factor is multiplied as a dense one", reason)
+
+
+def _is_of_matrices(dot: ops.Dot) -> bool:
+    return dot.result.rank == 2 and all(n.constant != 1 for n in (*dot.a.shape, *dot.b.shape))
 
 
 def no_unit(dot: ops.Dot, target: Target) -> str:
@@ -34,6 +46,6 @@ def no_unit(dot: ops.Dot, target: Target) -> str:
         return "what the kernel requires rules out the matrix unit"
     if unit is None:
         return f"{target} has no matrix unit for {dot.a.dtype} @ {dot.b.dtype}"
-    if dot.result.rank != 2 or any(n.constant == 1 for n in (*dot.a.shape, *dot.b.shape)):
-        return "only a product of two matrices goes to the matrix unit, not vectors or batches"
+    if not _is_of_matrices(dot):
+        return _NO_MATRICES
     return f"tiledsl does not yet generate {unit.instruction}"

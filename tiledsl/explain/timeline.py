@@ -104,9 +104,9 @@ class _Machine:
                 case Release(ring):
                     self._released[ring, given[ring]].append(time)
                     given[ring] += 1
-                case Issue(result, a, _, _, unit, (transposed, _)):
+                case Issue(result, unit=unit):
                     yield time
-                    clocks = 2 * _elements(result) * sizes(a.shape)[not transposed] / unit.rate
+                    clocks = 2 * _elements(result) * op.depth / unit.rate
                     products.append(self._multiply(number, time, clocks, step))
                 case Await(pending=pending):
                     time = max(time, products[max(len(products) - 1 - pending, 0)])

@@ -5,18 +5,22 @@ from __future__ import annotations
 from tiledsl.errors import ArgumentError
 from tiledsl.formats import arrays
 from tiledsl.formats.arrays import Array, cast, dtype_of, library
+from tiledsl.formats.repacking import repacked
 from tiledsl.ir.dtypes import DTYPES, f32, f64
+from tiledsl.ir.sparsity import GROUP, KEPT
 from tiledsl.ir.types import Refinement
 from tiledsl.language.annotations import Form
-from tiledsl.language.trace import SPARSE_GROUP
 
-_KEPT = 2
+_WIDEST_BITS = 16
+"""Of the elements that a sparse unit takes."""
 
 
 class Sparse24:
     """Made by `sparse24` or `prune24`. Only a kernel can write it, so it keeps its pattern."""
 
     _elements: Array
+    _parts: tuple[Array, ...] = ()
+    """The repacked copy. On a GPU there always is one, so that a CUDA graph keeps it up to date."""
 
     def __class_getitem__(cls, arguments: object) -> Form:
         return Form(Refinement.SPARSE_2_4)[arguments]
@@ -24,14 +28,15 @@ class Sparse24:
     def __init__(self, dense: Array) -> None:
         (dense,) = arrays.given(dense=dense)
         counts = (_magnitudes(dense) != 0).sum(-1)
-        if place := arrays.first_true(counts > _KEPT):
-            start = SPARSE_GROUP * place[-1]
-            index = ", ".join([*map(str, place[:-1]), f"{start}:{start + SPARSE_GROUP}"])
+        if place := arrays.first_true(counts > KEPT):
+            start = GROUP * place[-1]
+            index = ", ".join([*map(str, place[:-1]), f"{start}:{start + GROUP}"])
             raise ArgumentError(
                 f"dense[{index}] has {int(counts[*place])} non-zeros, but a group of 4 may have 2; "
                 "tile.prune24 keeps the greatest two"
             )
         self._elements = arrays.copied(dense)
+        self._changed()
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -45,14 +50,28 @@ class Sparse24:
         """A copy, as an ordinary array."""
         return arrays.copied(self._elements)
 
+    def _repacked(self) -> tuple[Array, ...]:
+        if not self._parts and 8 * self._elements.itemsize <= _WIDEST_BITS:
+            self._parts = repacked(self._elements, _magnitudes(self._elements) != 0)
+        return self._parts
+
+    def _changed(self) -> Sparse24:
+        """Follows every write to the elements. A graph may hold the copy's address, so that stays."""
+        if self._parts:
+            for part, new in zip(self._parts, around(self._elements)._repacked(), strict=True):
+                part[...] = new
+        elif getattr(self._elements, "is_cuda", False):
+            self._repacked()
+        return self
+
     def __repr__(self) -> str:
         return f"<Sparse24[{self.dtype}] of shape {self.shape}>"
 
 
-def around(elements: Array) -> Sparse24:
-    """Shares an array that is known to have the pattern."""
+def around(elements: Array, *parts: Array) -> Sparse24:
+    """Shares an array that is known to have the pattern, and perhaps its repacked copy."""
     sparse = object.__new__(Sparse24)
-    sparse._elements = elements
+    sparse._elements, sparse._parts = elements, parts
     return sparse
 
 
@@ -66,18 +85,18 @@ def prune24(dense: Array) -> Sparse24:
     (dense,) = arrays.given(dense=dense)
     xp, sizes = library(dense), _magnitudes(dense)
     order = xp.argsort(-xp.where(xp.isnan(sizes), xp.inf, sizes), axis=-1, stable=True)
-    kept = (xp.argsort(order, axis=-1) < _KEPT).reshape(dense.shape)
+    kept = (xp.argsort(order, axis=-1) < KEPT).reshape(dense.shape)
     # On the bits, since torch has little arithmetic for 8-bit floats and wide unsigned integers.
     bits = arrays.viewed(dense, DTYPES[f"i{8 * dense.itemsize}"])
-    return around(arrays.viewed(bits * kept, dtype_of(dense)))
+    return around(arrays.viewed(bits * kept, dtype_of(dense)))._changed()
 
 
 def _magnitudes(dense: Array) -> Array:
     """With a last axis for the four of a group."""
     shape, dtype = tuple(dense.shape), dtype_of(dense)
-    if not shape or shape[-1] % SPARSE_GROUP:
+    if not shape or shape[-1] % GROUP:
         raise ArgumentError(f"4 must divide the last axis of `dense`, whose shape is {shape}")
     if dtype is DTYPES["f8e8m0"]:
         raise ArgumentError("f8e8m0 has no zero, so it cannot be sparse")
     sizes = abs(cast(dense, f32 if dtype.bits < 32 or dtype is f32 else f64))
-    return sizes.reshape(*shape[:-1], shape[-1] // SPARSE_GROUP, SPARSE_GROUP)
+    return sizes.reshape(*shape[:-1], shape[-1] // GROUP, GROUP)

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tiledsl.errors import Position
+from tiledsl.ir import sparsity
 from tiledsl.ir.dtypes import DType, u8
 from tiledsl.ir.expr import Expr, Sym, cdiv
 from tiledsl.ir.types import Refinement, Role
@@ -39,21 +40,31 @@ class ArrayParameter:
 
     @cached_property
     def parts(self) -> tuple[ArrayParameter, ...]:
-        """Of a quantized array: its codes, its scales, and the zero points that it may have."""
-        if not (format := self.quantization):
-            return ()
-        rank, count = len(self.shape), 8 // format.codes.bits
+        """Of a quantized array: its codes, its scales, and the zero points that it may have.
 
-        def part(name: str, dtype: DType, group: tuple[int, ...]) -> ArrayParameter:
-            name, shape = f"{self.name}.{name}", tuple(map(cdiv, self.shape, group))
+        Of a sparse one that is only read: the repacked copy that it may have.
+        """
+        rank = len(self.shape)
+
+        def part(name: str, dtype: DType | TypeVariable, group: tuple[int, ...]) -> ArrayParameter:
+            shape = tuple(map(cdiv, self.shape, (*(1,) * (rank - len(group)), *group)))
             return ArrayParameter(
                 name, self.role, dtype, shape, self.variadic, optional=True, default=None
             )
 
+        if self.refinement is Refinement.SPARSE_2_4 and self.role is Role.IN:
+            kept, places = sparsity.part_names(self.name)
+            return (
+                part(kept, self.dtype, (sparsity.GROUP // sparsity.KEPT,)),
+                part(places, sparsity.WORD, (sparsity.WORD_ELEMENTS,)),
+            )
+        if not (format := self.quantization):
+            return ()
+        count = 8 // format.codes.bits
         factors = ("scales", "zeros") if format.takes_zeros else ("scales",)
         return (
-            part("codes", u8 if count > 1 else format.codes, (*(1,) * (rank - 1), count)),
-            *(part(name, format.scale, format.along(rank)) for name in factors),
+            part(f"{self.name}.codes", u8 if count > 1 else format.codes, (count,)),
+            *(part(f"{self.name}.{name}", format.scale, format.along(rank)) for name in factors),
         )
 
     @property

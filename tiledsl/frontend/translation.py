@@ -18,13 +18,14 @@ from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, equal
 from tiledsl.ir.dtypes import i64
 from tiledsl.ir.expr import Sym
+from tiledsl.ir.sparsity import GROUP
 from tiledsl.ir.types import Array, Refinement, Role, Value
 from tiledsl.language.context import Refusal, entered
 from tiledsl.language.memory import ArrayRef
 from tiledsl.language.quantized import QuantizedRef
 from tiledsl.language.symbolic import as_condition
 from tiledsl.language.tile import Tile
-from tiledsl.language.trace import SPARSE_GROUP, Trace
+from tiledsl.language.trace import Trace
 
 if TYPE_CHECKING:
     from tiledsl.capability.target import Target
@@ -145,9 +146,9 @@ class _Translation:
 
     def _array(self, parameter: ArrayParameter) -> ArrayRef:
         array = self._declare(parameter.outline)
+        parts = [self._declare(p) for p in parameter.parts if p.name not in self.binding.absent]
         if not parameter.quantization:
             return ArrayRef(array)
-        parts = (self._declare(p) for p in parameter.parts if p.name not in self.binding.absent)
         return QuantizedRef(array, quantization=parameter.quantization, parts=tuple(parts))
 
     def _declare(self, parameter: ArrayParameter) -> Array:
@@ -161,7 +162,7 @@ class _Translation:
             self.binding.aliases.get(parameter.name),
         )
         if parameter.refinement is Refinement.SPARSE_2_4:
-            self.where.append(equal(shape[-1] % SPARSE_GROUP, 0))
+            self.where.append(equal(shape[-1] % GROUP, 0))
         self.arrays.append(array)
         return array
 

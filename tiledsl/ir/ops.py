@@ -148,6 +148,11 @@ class Dot(PureOp):
     requires: tuple[str, ...] = ()
     """The capability expressions stated by the functions that this is inside."""
 
+    @property
+    def depth(self) -> Expr:
+        """The number of terms in each sum."""
+        return self.a.shape[-1]
+
 
 @dataclass(frozen=True, eq=False)
 class Access:

@@ -142,7 +142,7 @@ def _well_typed(op: ops.Op) -> bool:
                 _alike([result], [acc])
                 and result.rank >= 2
                 and a.shape[:-1] == result.shape[:-1]
-                and b.shape == (*result.shape[:-2], a.shape[-1], result.shape[-1])
+                and b.shape == (*result.shape[:-2], op.depth, result.shape[-1])
             )
         case ops.Load(result, access, fill):
             return result.shape == access.shape and _accesses(access, result, fill, writes=False)

@@ -15,14 +15,13 @@ from tiledsl.ir.builder import Builder
 from tiledsl.ir.conditions import Compare, Condition, Junction, Relation, all_of, at_most
 from tiledsl.ir.dtypes import DType, i64, integer_range
 from tiledsl.ir.expr import ZERO, Apply, Atom, Expr, Operator, Sym, as_expr
+from tiledsl.ir.sparsity import GROUP
 from tiledsl.ir.traversal import results
 from tiledsl.ir.types import Value
 from tiledsl.language.context import Refusal
 
 if TYPE_CHECKING:
     from tiledsl.capability.target import Target
-
-SPARSE_GROUP = 4
 
 
 @dataclass
@@ -175,7 +174,7 @@ class Trace(Builder):
         ranges = {s: _exprs(1, 1) if s in known else r for s, r in self.bounds.ranges.items()}
         return Bounds(ranges).upper(extent) < 1 << 24
 
-    def align(self, expr: Expr, multiple: int = SPARSE_GROUP) -> bool:
+    def align(self, expr: Expr, multiple: int = GROUP) -> bool:
         """Whether `multiple` divides `expr`. Block sizes in it are made to comply."""
         return all(
             factor % multiple == 0 or any(self._align(atom, multiple) for atom in atoms)

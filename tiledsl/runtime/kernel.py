@@ -160,7 +160,7 @@ class Kernel:
         if options.reference or options.simulate:
             raise TargetError(f"{self!r} cannot be tuned: its time says nothing of a real chip")
         with self._naming_errors():
-            arguments = taken_apart(signature, by_name(signature, args, kwargs))
+            arguments = taken_apart(signature, by_name(signature, args, kwargs), options.target)
             call = bind(signature, arguments)
             processor = choose_processor(call, options.target, simulate=False)
             if not isinstance(processor, Host | NvidiaGpu):
@@ -233,7 +233,7 @@ class Kernel:
         signature = self.definition.signature
         with self._naming_errors():
             arguments = by_name(signature, args, kwargs)
-            plain = taken_apart(signature, arguments)
+            plain = taken_apart(signature, arguments, self._options.target)
         return returned(signature, arguments, self._plain(**plain))
 
     @functools.cached_property
@@ -265,7 +265,7 @@ class Kernel:
     ) -> tuple[Specialization, Problem, Plan]:
         signature, loaded = self.definition.signature, load_target(target)
         with self._naming_errors():
-            call = bind(signature, taken_apart(signature, by_name(signature, args, kwargs)))
+            call = bind(signature, taken_apart(signature, by_name(signature, args, kwargs), loaded))
             specializations = self._family.specializations
             special = specializations.get(call.binding, loaded, is_checked())
             problem = problem_of(call, special)

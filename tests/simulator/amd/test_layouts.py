@@ -12,6 +12,10 @@ from tiledsl.simulator.amd import layouts
 DATA = os.environ.get("TILEDSL_TEST_DATA")
 FILES = sorted(Path(DATA, "amd_layouts").glob("*.csv")) if DATA else []
 DENSE = [path for path in FILES if "mac_" not in path.name]
+SPARSE = [path for path in FILES if path not in DENSE]
+pytestmark = pytest.mark.skipif(
+    not DATA, reason="TILEDSL_TEST_DATA does not name a folder with amd_layouts"
+)
 
 
 def recorded(path, matrix):
@@ -24,7 +28,6 @@ def recorded(path, matrix):
     return lanes[..., 4], lanes[..., 5], table[0, 3] + 1
 
 
-@pytest.mark.skipif(not DATA, reason="TILEDSL_TEST_DATA does not name a folder with amd_layouts")
 @pytest.mark.parametrize("path", DENSE, ids=lambda path: path.stem)
 def test_the_formulas_place_every_element_where_amd_does(path):
     rows, terms, bits = recorded(path, "A")
@@ -34,3 +37,16 @@ def test_the_formulas_place_every_element_where_amd_does(path):
     np.testing.assert_array_equal(factor, recorded(path, "B")[1::-1])
     *places, bits = recorded(path, "D")
     np.testing.assert_array_equal(layouts.sums(wave, side, bits, repeated=each == k), places)
+
+
+@pytest.mark.parametrize("path", SPARSE, ids=lambda path: path.stem)
+def test_so_do_those_of_the_sparse_instructions(path):
+    terms, columns, _ = recorded(path, "B")
+    wave, side = len(terms), columns.max() + 1
+    factor = layouts.sparse_factor(wave, side, terms.max() + 1)
+    np.testing.assert_array_equal(factor, (columns, terms))
+    for matrix, bits_of_four in (("A", 32), ("K", 4)):
+        *places, bits = recorded(path, matrix)
+        np.testing.assert_array_equal(factor, places)
+        assert bits == bits_of_four
+    np.testing.assert_array_equal(layouts.sums(wave, side, 32, False), recorded(path, "D")[:2])

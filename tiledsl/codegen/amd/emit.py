@@ -7,7 +7,7 @@ from contextlib import nullcontext
 
 from tiledsl.capability import Target
 from tiledsl.codegen.amd import instructions as amd
-from tiledsl.codegen.amd.emit_matrices import emit_product
+from tiledsl.codegen.amd.emit_matrices import emit_product, emit_sparse
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.emit import Emitter
 from tiledsl.codegen.gpu.lanes import (
@@ -214,7 +214,11 @@ class AmdEmitter(Emitter):
                 f.intrinsic("amdgcn.s.barrier", VOID)
                 f.fence("acquire", "workgroup")
             case amd.MatrixProduct(results, a, b, c):
-                total = emit_product(f, instruction, *(f.join(self.values(x)) for x in (a, b, c)))
+                left, right, acc = (f.join(self.values(x)) for x in (a, b, c))
+                if (places := instruction.places) is None:
+                    total = emit_product(f, instruction, left, right, acc)
+                else:
+                    total = emit_sparse(f, instruction, left, right, acc, self.value(places))
                 self.define(results, self._parts(total))
             case _:
                 raise CompilerError(f"AMD's GPUs have no such {type(instruction).__name__}")

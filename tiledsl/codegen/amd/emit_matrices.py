@@ -31,7 +31,7 @@ _BYTE_FLOATS: dict[DType, str] = {
 def emit_product(f: Function, op: MatrixProduct, a: Value, b: Value, c: Value) -> Value:
     """Each of `a`, `b` and `c` is a vector of the operand's registers."""
     suffix, type_ = _mfma_form(op) if op.family is Family.MFMA else _wmma_form(op)
-    name = op.mnemonic.replace("v_", "amdgcn_", 1).replace("_", ".") + suffix
+    name = _stem(op) + suffix
     a, b = (f.cast("bitcast", factor, type_) for factor in (a, b))
     if op.family is Family.MFMA:
         no_broadcast = [constant(I32, 0)] * 3
@@ -42,6 +42,23 @@ def emit_product(f: Function, op: MatrixProduct, a: Value, b: Value, c: Value) -
         clamp = constant(I1, False)
         arguments = [signs[0], a, signs[1], b, c, clamp]
     return f.intrinsic(name, c.type, *arguments, overloads=[c.type, type_])
+
+
+def emit_sparse(
+    f: Function, op: MatrixProduct, a: Value, b: Value, c: Value, places: Value
+) -> Value:
+    name, element = f"{_stem(op)}.{op.a_dtype}", HALF if op.a_dtype is f16 else I16
+    a = f.cast("bitcast", a, Vector(element, 2 * len(op.a)))
+    b = f.cast("bitcast", b, Vector(element, 2 * len(op.b)))
+    if op.family is Family.MFMA:
+        lowest_byte = [constant(I32, 0)] * 2
+        return f.intrinsic(name, c.type, a, b, c, places, *lowest_byte)
+    overloads = [c.type, a.type, b.type, I16]
+    return f.intrinsic(name, c.type, a, b, c, f.resize(places, I16), overloads=overloads)
+
+
+def _stem(op: MatrixProduct) -> str:
+    return op.mnemonic.replace("v_", "amdgcn_", 1).replace("_", ".")
 
 
 def _mfma_form(op: MatrixProduct) -> tuple[str, Type]:

@@ -18,11 +18,12 @@ EXP2 = Primitive("exp2", 1, FLOATS, np.exp2)
 EXP2_FTZ = Primitive("amdgcn.exp2", 1, FLOATS, lambda x: flushed(np.exp2(x)))
 RCP_FTZ = Primitive("amdgcn.rcp", 1, FLOATS, lambda x: flushed(1 / flushed(x)))
 APPROXIMATE = (EXP2, EXP2_FTZ, RCP_FTZ)
+_SPARSE_NAMES = {Family.MFMA: "smfmac", Family.WMMA: "swmmac"}
 
 
 @dataclass(frozen=True, eq=False)
 class MatrixProduct(Instruction):
-    """One dense MFMA or WMMA: `c + a @ b`, for a square `c`. All lanes of the wave take part.
+    """One MFMA or WMMA: `c + a @ b`, for a square `c`. All lanes of the wave take part.
 
     Factors narrower than 32 bits are packed into `u32`s, low bits first.
     """
@@ -37,8 +38,12 @@ class MatrixProduct(Instruction):
     a_dtype: DType
     b_dtype: DType
     tf32: bool = False
+    places: Operand | None = None
+    """Makes it SMFMAC or SWMMAC: `a` holds the kept half of a 2:4 matrix, and the low bits of this
+    `u32` say where in its four each of the lane's values stands."""
 
     @property
     def mnemonic(self) -> str:
         shape = f"{self.side}x{self.side}x{self.k}"
-        return f"v_{self.family.value.lower()}_{self.results[0].dtype}_{shape}"
+        name = _SPARSE_NAMES[self.family] if self.places else self.family.value.lower()
+        return f"v_{name}_{self.results[0].dtype}_{shape}"

@@ -13,6 +13,7 @@ from tiledsl.capability import MatrixUnit, Target
 from tiledsl.codegen.backend import Backend, Captures, Plan, Problem, outermost_grids
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.block import BlockBuilder
+from tiledsl.codegen.gpu.compression import cut_words
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.journal import Journal
 from tiledsl.codegen.gpu.passes import Chip, Prepared, prepare
@@ -23,6 +24,7 @@ from tiledsl.codegen.gpu.sinking import self_contained
 from tiledsl.codegen.gpu.units import Driven, assign_units
 from tiledsl.errors import KernelError
 from tiledsl.ir import ops
+from tiledsl.ir.expr import Sym
 from tiledsl.ir.traversal import walk
 from tiledsl.schedule.pins import resource_error
 
@@ -74,7 +76,7 @@ class GpuBackend(Backend):
     def candidates(
         self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
     ) -> list[dict[str, int]]:
-        kernel = _with_units(self.driven, kernel, target, False)
+        kernel = _with_units(self.driven, kernel, target, False, cut_words(kernel, pins))
         return ranked_pins(kernel, target, problem, Facts.of(kernel, problem), pins)
 
     def lower(self, plan: Plan, target: Target) -> list[lanes.Function]:
@@ -118,7 +120,7 @@ def _plan(
     pins: Mapping[str, int],
     only_bound: bool,
 ) -> Plan:
-    kernel = _with_units(driven, kernel, target, only_bound)
+    kernel = _with_units(driven, kernel, target, only_bound, cut_words(kernel, pins))
     structure = choose_structure(kernel, target, problem, pins)
     kernel = restructured(kernel, structure) or kernel
     facts = Facts.of(kernel, problem)
@@ -127,7 +129,9 @@ def _plan(
 
 
 @lru_cache(maxsize=64)
-def _with_units(driven: Driven, kernel: ops.Kernel, target: Target, only_bound: bool) -> ops.Kernel:
+def _with_units(
+    driven: Driven, kernel: ops.Kernel, target: Target, only_bound: bool, odd_blocks: frozenset[Sym]
+) -> ops.Kernel:
     return assign_units(
-        replace(kernel, body=self_contained(kernel.body)), target, driven, only_bound
+        replace(kernel, body=self_contained(kernel.body)), target, driven, only_bound, odd_blocks
     )

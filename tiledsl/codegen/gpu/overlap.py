@@ -96,7 +96,7 @@ def _left_in_flight(
     awaits = [op for op in late if isinstance(op, Await)]
     packed = {op.result for op in body.ops if isinstance(op, Pack)}
     if len(issues) + len(awaits) < len(late) or any(
-        i.a in packed or counts[i.acc] > 1 for i in issues
+        i.a in packed or i.places or counts[i.acc] > 1 for i in issues
     ):
         return None
     held = {value for wait in awaits for value in wait.held}

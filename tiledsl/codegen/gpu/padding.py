@@ -11,7 +11,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
-from tiledsl.codegen.gpu.staged import PaddedAccess, Padding, UnitDot
+from tiledsl.codegen.gpu.staged import SPARSE_DEPTH, PaddedAccess, Padding, UnitDot
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.builder import Builder
@@ -33,9 +33,10 @@ def granules(region: ops.Region) -> dict[Expr, int]:
     found: dict[Expr, int] = {}
     for op in walk(region):
         if isinstance(op, UnitDot):
-            extents = *op.a.shape, op.b.shape[1]
+            extents = *op.a.shape, *op.b.shape
             depth = max(op.unit.k, _DEPTH_BYTES // op.a.dtype.itemsize)
-            steps = op.unit.m, depth, math.lcm(op.unit.ns[0], _COLUMN_STEP)
+            depths = (SPARSE_DEPTH // 2, SPARSE_DEPTH) if op.places else (depth, depth)
+            steps = op.unit.m, *depths, math.lcm(op.unit.ns[0], _COLUMN_STEP)
             for extent, step in zip(extents, steps, strict=True):
                 found[extent] = math.lcm(found.get(extent, 1), step)
     return found

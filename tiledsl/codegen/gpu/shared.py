@@ -230,7 +230,8 @@ class Swizzled(Shared):
 
     def address(self, b: LaneBuilder, position: Sequence[Operand], point: Point) -> Address:
         # The pattern repeats, so whole periods of an offset need no instruction.
-        periods = [self.columns if axis == self.contiguous else SWIZZLE_ROWS for axis in range(2)]
+        columns = self.columns * SWIZZLE_ROWS // math.gcd(self.rows, SWIZZLE_ROWS)
+        periods = [columns if axis == self.contiguous else SWIZZLE_ROWS for axis in range(2)]
         near = [b.plus(place, p % n) for place, p, n in zip(position, point, periods, strict=True)]
         far = tuple(p - p % n for p, n in zip(point, periods, strict=True))
         plain = self.unswizzled(b, near)

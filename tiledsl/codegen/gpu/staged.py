@@ -16,9 +16,13 @@ from tiledsl.errors import CompilerError
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.dtypes import DType
+from tiledsl.ir.expr import Expr
 from tiledsl.ir.layout import Layout
 from tiledsl.ir.traversal import free_values, operands, regions, results, walk
 from tiledsl.ir.types import Shape, Value
+
+SPARSE_DEPTH = 64
+"""Sparse units take k in steps of this many, zeros included: a word of places for each of 4 lanes."""
 
 
 def sizes(shape: Shape) -> tuple[int, ...]:
@@ -51,6 +55,17 @@ class UnitDot(ops.Dot):
     """A product that a matrix unit will compute."""
 
     unit: MatrixUnit = field(kw_only=True)
+    places: Value | None = field(default=None, kw_only=True)
+    """For a sparse unit: where the values of `a`, which are only the kept ones, stand."""
+
+    @property
+    def depth(self) -> Expr:
+        return self.b.shape[0] if self.places else self.a.shape[1]
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        """All that the unit reads beside the sums."""
+        return (self.a, self.b, self.places) if self.places else (self.a, self.b)
 
 
 @dataclass(frozen=True, eq=False)
@@ -151,6 +166,18 @@ class Issue(ops.Op):
     """`acc` is in flight itself, and is not used again."""
     by_rows: bool = False
     """Products feed one another, so each thread must keep whole rows."""
+    places: Value | None = None
+    """As in `UnitDot`, and in shared memory."""
+
+    @property
+    def inputs(self) -> tuple[Value, ...]:
+        return (self.a, self.b, self.places) if self.places else (self.a, self.b)
+
+    @property
+    def depth(self) -> int:
+        """With the zeros of a sparse factor. Past the least of the capacities, all is padding."""
+        left, right = (sizes(x.shape)[self.summed_axis(i)] for i, x in enumerate((self.a, self.b)))
+        return min(2 * left, right) if self.places else left
 
     def summed_axis(self, side: int) -> int:
         """Of `a` for side 0 and of `b` for side 1, as it is stored."""

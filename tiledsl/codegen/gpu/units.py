@@ -2,44 +2,60 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from tiledsl.capability import MatrixUnit, Target, is_bound, matrix_unit
+from tiledsl.codegen.gpu.compression import Repacked, compress
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.dtypes import f16
-from tiledsl.ir.expr import ONE
+from tiledsl.ir.expr import ONE, Sym
 from tiledsl.ir.traversal import rewrite
 
 Driven = Callable[[MatrixUnit], MatrixUnit | None]
 
 
 def assign_units(
-    kernel: ops.Kernel, target: Target, driven: Driven, only_bound: bool
+    kernel: ops.Kernel,
+    target: Target,
+    driven: Driven,
+    only_bound: bool,
+    odd_blocks: Collection[Sym],
 ) -> ops.Kernel:
-    """With `only_bound`, a product gets a unit only if its `requires` insists on one."""
+    """With `only_bound`, a product gets a unit only if its `requires` insists on one.
+
+    `odd_blocks` are as `Repacked` takes them.
+    """
     usable = replace(target, matrix_units=tuple(filter(driven, target.matrix_units)))
+    repacked = Repacked(kernel, odd_blocks)
 
     def rule(op: ops.Op) -> list[ops.Op] | None:
         if not isinstance(op, ops.Dot) or (only_bound and not is_bound(op, target)):
             return None
+        # To take a factor apart in the program costs more than a sparse unit saves.
+        if op.sparse and not repacked.serves(op.a):
+            dense = replace(op, sparse=False)
+            op = dense if matrix_unit(dense, usable) or not is_bound(dense, target) else op
+        return placed(op)
+
+    def placed(op: ops.Dot) -> list[ops.Op] | None:
         unit = matrix_unit(op, usable) or matrix_unit(op, target)
         is_matrix = op.result.rank == 2 and ONE not in (*op.a.shape, *op.b.shape)
         if unit and _loses_bits(op, unit) and not is_bound(op, target):
             # Every 8-bit float that a unit takes is also an `f16`, whose unit sums in true `f32`.
             b = Builder(op.at)
             wide = replace(op, a=b.cast(op.a, f16), b=b.cast(op.b, f16))
-            return [*b.ops, *(rule(wide) or [wide])]
+            return [*b.ops, *(placed(wide) or [wide])]
         if unit and is_matrix and (used := driven(unit)):
             return _on_unit(op, used)
         if unit and is_bound(op, target):
             raise _refusal(kernel, op, unit, target, is_matrix)
         return None
 
-    return replace(kernel, body=rewrite(kernel.body, rule))
+    return compress(replace(kernel, body=rewrite(kernel.body, rule)), odd_blocks)
 
 
 def _loses_bits(op: ops.Dot, unit: MatrixUnit) -> bool:

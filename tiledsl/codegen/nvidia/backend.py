@@ -31,10 +31,11 @@ class NvidiaBackend(GpuBackend):
 
     @staticmethod
     def driven(unit: MatrixUnit) -> MatrixUnit | None:
-        """The dense instructions that take 32 bytes of k, for 16 rows in each warp."""
+        """The instructions that take 32 bytes from each of a warp's 16 rows of the left factor."""
         rows = {Family.WGMMA: 64, Family.MMA: 16}.get(unit.family)  # type: ignore[arg-type]
-        fits = unit.m == rows and unit.k * unit.a.bits == 256 and unit.acc.bits == 32
-        return unit if fits and not unit.sparse else None
+        bits = unit.k * unit.a.bits // (1 + unit.sparse)
+        fits = unit.m == rows and bits == 256 and unit.acc.bits == 32 and unit.a.bits >= 8
+        return unit if fits else None
 
     def chip(self, facts: Facts, target: Target) -> Chip:
         converted = (f16, bf16, f8e4m3, f8e5m2) if target.has(FP8) else (f16, bf16)

@@ -19,7 +19,6 @@ _TYPES: dict[DType, str] = {
     f16: "f16", bf16: "bf16", f32: "tf32", f8e4m3: "e4m3", f8e5m2: "e5m2", i8: "s8", u8: "u8",
 }  # fmt: skip
 _SWIZZLE_MODES = {128: 1, 64: 2, 32: 3}
-_DEPTH_BYTES = 32
 _DESCRIPTOR_REACH = 2**18
 
 
@@ -62,15 +61,24 @@ def _matrix_move(name: str, count: int, transposed: bool) -> str:
     return f"{name}.sync.aligned.m8n8.x{count}{'.trans' * transposed}.shared.b16"
 
 
-def _depth_and_sum(dtype: DType) -> tuple[int, str]:
-    return _DEPTH_BYTES // dtype.itemsize, "f32" if dtype.is_float else "s32"
+def _sum_type(dtype: DType) -> str:
+    return "f32" if dtype.is_float else "s32"
+
+
+def _metadata(emitter: PtxEmitter, s: Statement, metadata: ptx.Metadata | None) -> list[str]:
+    return (
+        [s.register(emitter.value(metadata.register)), str(metadata.selector)] if metadata else []
+    )
 
 
 def _mma(emitter: PtxEmitter, s: Statement, op: ptx.Mma) -> str:
-    k, total = _depth_and_sum(op.a_dtype)
+    total = _sum_type(op.a_dtype)
     types = f"{total}.{_TYPES[op.a_dtype]}.{_TYPES[op.b_dtype]}.{total}"
     a, b, c = _words(emitter, s, op.a), _words(emitter, s, op.b), s.registers(emitter.values(op.c))
-    return f"mma.sync.aligned.m16n8k{k}.row.col.{types} {braced(s.outputs)}, {a}, {b}, {c};"
+    operands = [braced(s.outputs), a, b, c, *_metadata(emitter, s, op.metadata)]
+    # Blackwell is far slower unless it is promised that the places are in order.
+    sparse = ".sp" + "::ordered_metadata" * (emitter.generation >= 100) if op.metadata else ""
+    return f"mma{sparse}.sync.aligned.{op.shape}.row.col.{types} {', '.join(operands)};"
 
 
 def _wgmma(emitter: PtxEmitter, s: Statement, op: ptx.Wgmma) -> str:
@@ -87,14 +95,14 @@ def _wgmma(emitter: PtxEmitter, s: Statement, op: ptx.Wgmma) -> str:
     # Sums that are overwritten are not tied, so that their old values need not stay alive.
     if accumulate != "0":
         s.tie(emitter.values(op.results))
-    operands = [braced(s.outputs), a, "right", accumulate]
+    operands = [braced(s.outputs), a, "right", *_metadata(emitter, s, op.metadata), accumulate]
     if op.a_dtype.is_float:
         operands += ["1", "1"]  # Neither operand is negated.
     if op.a_dtype.itemsize == 2:
         operands += [str(int(transposed)) for transposed in transposes]
-    k, total = _depth_and_sum(op.a_dtype)
-    variant = f"m64n{2 * len(op.results)}k{k}.{total}.{_TYPES[op.a_dtype]}.{_TYPES[op.b_dtype]}"
-    instruction = f"wgmma.mma_async.sync.aligned.{variant} {', '.join(operands)};"
+    variant = f"{op.shape}.{_sum_type(op.a_dtype)}.{_TYPES[op.a_dtype]}.{_TYPES[op.b_dtype]}"
+    opcode = f"wgmma.mma_async{'.sp' if op.metadata else ''}.sync.aligned.{variant}"
+    instruction = f"{opcode} {', '.join(operands)};"
     return f"{{ .reg .b32 low; .reg .b64 left, right; {setup}{instruction} }}"
 
 

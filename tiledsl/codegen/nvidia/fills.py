@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 
 from tiledsl.codegen.gpu import memory
@@ -40,7 +41,8 @@ def copy_in_bulk(
     b, box = ctx.b, engine.box(access, shared.contiguous, ctx.indices.bounds)
     assert box is not None
     used, corner = rows_in_use(ctx, access, shared), coordinates(ctx, box)
-    rows = max(n for n in range(SWIZZLE_ROWS, MAX_BOX + 1, SWIZZLE_ROWS) if used % n == 0)
+    step = math.gcd(used, SWIZZLE_ROWS)
+    rows = max(n for n in range(step, MAX_BOX + 1, step) if used % n == 0)
     tensor_map = engine.tensor_map(access, box, shared, rows)
     for panel, column in enumerate(range(0, shared.shape[shared.contiguous], shared.columns)):
         for row in range(0, used, rows):

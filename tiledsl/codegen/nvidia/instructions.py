@@ -133,12 +133,23 @@ class LoadMatrix(Instruction):
     transposed: bool = False
 
 
+@dataclass(frozen=True)
+class Metadata:
+    """Makes a product sparse: `a` holds the kept half of a 2:4 matrix, and `b` has twice the k."""
+
+    register: Operand
+    """Four bits for each group of four: the places of its two kept values, the lesser first."""
+    selector: int
+    """For 16-bit factors, which two of each four lanes give their registers. Otherwise 0."""
+
+
 @dataclass(frozen=True, eq=False)
 class Mma(Instruction):
     """`mma.sync`: `results = a @ b + c` for m16, n8 and 32 bytes of k, by one warp.
 
     `a` is four registers of 32 bits and `b` two. `c` and `results` are four `f32`, or `i32` for
-    integers. An `f32` operand is read as tf32.
+    integers. An `f32` operand is read as tf32. Turing's forms have 16 bytes of k, and for integers
+    m8, with as many fewer registers.
     """
 
     results: tuple[Register, ...]
@@ -147,6 +158,11 @@ class Mma(Instruction):
     c: tuple[Operand, ...]
     a_dtype: DType
     b_dtype: DType
+    metadata: Metadata | None = None
+
+    @property
+    def shape(self) -> str:
+        return f"m{4 * len(self.results)}n8k{16 * len(self.b) // self.b_dtype.itemsize}"
 
 
 @dataclass(frozen=True, eq=False)
@@ -191,6 +207,13 @@ class Wgmma(Instruction):
     b_dtype: DType
     accumulate: Operand
     """A bool. If false, what `results` held is ignored, and need not have been written."""
+    metadata: Metadata | None = None
+
+    @property
+    def shape(self) -> str:
+        return (
+            f"m64n{2 * len(self.results)}k{(64 if self.metadata else 32) // self.b_dtype.itemsize}"
+        )
 
 
 @dataclass(frozen=True, eq=False)

@@ -7,8 +7,9 @@ from tiledsl.codegen.gpu.context import Context, Packed, Tile
 from tiledsl.codegen.gpu.lanes import Address, Immediate, Operand, Register, Space
 from tiledsl.codegen.gpu.layouts import product_layouts
 from tiledsl.codegen.gpu.shared import SWIZZLE_ROWS, VECTOR_BYTES, Swizzled
-from tiledsl.codegen.gpu.staged import Await, Issue, sizes
+from tiledsl.codegen.gpu.staged import Await, Issue
 from tiledsl.codegen.nvidia import instructions as nv
+from tiledsl.codegen.nvidia import metadata
 from tiledsl.ir.dtypes import i32
 from tiledsl.ir.layout import Point
 
@@ -34,20 +35,20 @@ def issue(ctx: Context, op: Issue, registers: int) -> None:
     row = b.times(b.divide(warp_row, unit.m)[0], unit.m)
     tops = [top for top in layout.offsets(0, acc.shape[0]) if top % unit.m == 0]
     width = len(layout.offsets(1, acc.shape[1])) * _ATOM_COLUMNS // 2
-    depth = sizes(op.a.shape)[0 if op.transposed[0] else 1]
     fitting = (n for n in unit.ns if n <= max(2 * (registers - _SPARE_REGISTERS), 64))
     step = max(n for n in fitting if n == width or (n < width and n.bit_count() == 1 and n >= 64))
     a_points = unit.a_fragment.points()[:: 32 // op.a.dtype.bits]
 
-    products = []
-    for k in range(0, depth, unit.k):
+    products, places = [], metadata.reader(ctx, op, warp_row)
+    for k in range(0, op.depth, unit.k):
+        kept = k // 2 if unit.sparse else k
         for top in tops:
             held = ctx[op.a]
             a: nv.SharedMatrix | tuple[Operand, ...]
             if isinstance(held, Packed):
-                a = tuple(held.registers[top + y, k + x] for y, x in a_points)
+                a = tuple(held.registers[top + y, kept + x] for y, x in a_points)
             else:
-                a = _descriptor(ctx, op, 0, row, (top, k))
+                a = _descriptor(ctx, op, 0, row, (top, kept))
             for left in range(0, width, step):
                 atoms = range(left, min(left + step, width), _ATOM_COLUMNS)
                 made = tuple(
@@ -62,6 +63,7 @@ def issue(ctx: Context, op: Issue, registers: int) -> None:
                         op.a.dtype,
                         op.b.dtype,
                         accumulate,
+                        places(top, k),
                     )
                 )
     b.add(nv.WgmmaFence(() if is_zero else tuple(sums.values())))

@@ -58,7 +58,7 @@ def _packed(argument: Any) -> object:
     if type(argument) in (tuple, list):
         return type(argument)([_packed(part) for part in argument])
     if isinstance(argument, Sparse24):
-        return {"sparse": argument._elements}
+        return {"sparse": [argument._elements, *argument._parts]}
     if isinstance(argument, Quantized):
         parts = [argument.codes, argument.scales, argument.zeros]
         form = [_packed(argument.dtype), list(argument.group), argument.shape[-1]]
@@ -72,8 +72,8 @@ def _packed(argument: Any) -> object:
 
 def _unpacked(argument: Any) -> object:
     match argument:
-        case {"sparse": elements}:
-            return around(elements)
+        case {"sparse": arrays}:
+            return around(*arrays)
         case {"quantized": parts, "form": [dtype, group, length]}:
             return Quantized(*parts, group=tuple(group), dtype=_kept[dtype[_KEPT]], length=length)
         case dict():

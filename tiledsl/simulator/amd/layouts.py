@@ -23,6 +23,16 @@ def factor(wave: int, side: int, k: int, each: int, bits: int) -> tuple[Indices,
     return line, group * each + element
 
 
+def sparse_factor(wave: int, side: int, k: int) -> tuple[Indices, Indices]:
+    """As `factor`, for SMFMAC and SWMMAC on 16 bits. The lanes take turns, with 8 terms each.
+
+    A's zeros count: each four elements stand for a register of A, and for four bits of its places.
+    """
+    lane, element = np.indices((wave, side * k // wave))
+    group, line = np.divmod(lane, side)
+    return line, (element // 8 * (wave // side) + group) * 8 + element % 8
+
+
 def sums(wave: int, side: int, bits: int, repeated: bool) -> tuple[Indices, Indices]:
     """For each lane and each of its elements: the row and the column. RDNA 3 is `repeated`."""
     groups = wave // side

@@ -18,6 +18,8 @@ from tiledsl.simulator.program import File, Program, Step, decode
 
 WARP = 32
 _FAMILIES = ({f16}, {bf16}, {f32}, {f8e4m3, f8e5m2}, {i8, u8})
+_MMA_SHAPES = {1: ["m8n8k16", "m16n8k32"], 2: ["m16n8k8", "m16n8k16"], 4: ["m16n8k8"]}
+"""The dense ones, by the bytes of a factor's element."""
 
 
 def sum_dtype(a: DType, b: DType) -> DType:
@@ -85,18 +87,30 @@ def _store_matrix(op: ptx.StoreMatrix, program: Program) -> Step:
     return step
 
 
+def metadata_place(program: Program, metadata: ptx.Metadata, dtype: DType) -> list[int]:
+    require(dtype.itemsize <= 2, f"no instruction takes a 2:4 matrix of {dtype}")
+    require(0 <= metadata.selector < dtype.itemsize, f"{dtype} has no such sparsity selector")
+    return fragment(program, [metadata.register], 1)
+
+
 @decode.register
 def _mma(op: ptx.Mma, program: Program) -> Step:
-    dtype = sum_dtype(op.a_dtype, op.b_dtype)
-    require(len(op.results) == len(op.c) == 4, "the sums are four registers")
+    dtype, rows, metadata = sum_dtype(op.a_dtype, op.b_dtype), 4 * len(op.c), op.metadata
+    shapes = ["m16n8k32", "m16n8k64"] if metadata else _MMA_SHAPES[op.a_dtype.itemsize]
+    require(op.shape in shapes, f"there is no such mma as {op.shape} on {op.a_dtype}")
+    require(len(op.results) == len(op.c), "the sums differ in their number of registers")
     require(all(result.dtype is dtype for result in op.results), f"the sums are {dtype}")
     program.converge(WARP)
-    a, b = fragment(program, op.a, 4), fragment(program, op.b, 2)
+    b = fragment(program, op.b, 4 if metadata else len(op.b))
+    a = fragment(program, op.a, 4 if metadata else len(op.b) * rows // 8)
+    places = metadata_place(program, metadata, op.a_dtype) if metadata else []
     c, results = [program.read(x, dtype) for x in op.c], program.writes(op.results)
 
     def step(file: File, group: Group) -> None:
-        left = layouts.numbers(layouts.left_operand(words(file, a)), op.a_dtype)
-        right = layouts.numbers(layouts.right_operand(words(file, b)), op.b_dtype)
+        left = layouts.numbers(layouts.operand(words(file, a), rows), op.a_dtype)
+        right = layouts.numbers(layouts.operand(words(file, b), 8), op.b_dtype)
+        if metadata:
+            left = layouts.expanded(left, words(file, places), metadata.selector)
         sums = layouts.accumulator(left @ right.swapaxes(1, 2)).astype(dtype.numpy)
         sums += np.array([file[place] for place in c])
         for result, register in zip(results, sums, strict=True):

@@ -53,7 +53,7 @@ class _Queue:
     """What the registers held at the last fence."""
     sums: list[_InFlight] = field(default_factory=list)
     operands: list[tuple[int, list[int], list[object]]] = field(default_factory=list)
-    """For each A that is read from registers: its time, its places and what they must hold."""
+    """For each operand in registers: its time, its places and what they must hold."""
 
     def check_fenced(self, file: File, places: list[int], what: str) -> None:
         if self.fenced is None or not _holds(file, places, [self.fenced[p] for p in places]):
@@ -92,12 +92,17 @@ def _uniform(values: NDArray[Any], what: str) -> int:
 
 
 def _shared_operand(
-    program: Program, matrix: ptx.SharedMatrix, extent: int, dtype: DType
+    program: Program,
+    matrix: ptx.SharedMatrix,
+    extent: int,
+    dtype: DType,
+    depth: int = layouts.DEPTH,
 ) -> Callable[[File, Group], NDArray[np.float32]]:
-    """Gives `extent` rows of k elements."""
+    """Gives `extent` rows of `depth` bytes."""
     offsets = matrix.leading_offset, matrix.stride_offset
     require(matrix.swizzle in (32, 64, 128), f"there is no swizzle of {matrix.swizzle} bytes")
     require(not matrix.transposed or dtype.itemsize == 2, f"{dtype} cannot be transposed")
+    require(matrix.transposed or matrix.swizzle >= depth, "a row must lie within one swizzle")
     fits = all(0 <= n < _DESCRIPTOR_LIMIT and n % layouts.CHUNK == 0 for n in offsets)
     require(fits, f"a descriptor cannot hold the offsets {offsets}")
     address = program.address(matrix.start, Space.SHARED, layouts.CHUNK)
@@ -108,7 +113,9 @@ def _shared_operand(
         if start % (8 * matrix.swizzle) >= 128:
             message = f"a matrix at {start} does not begin in the first line of its swizzle"
             raise SimulationError("address", message)
-        chunks = layouts.described(start, extent, *offsets, matrix.swizzle, matrix.transposed)
+        chunks = layouts.described(
+            start, extent, *offsets, matrix.swizzle, matrix.transposed, depth
+        )
         rows, knows = block.shared.rows(chunks, layouts.CHUNK), block.clocks.common(group.threads)
         block.shared.shadow.read_later(knows, rows, layouts.CHUNK, queue.agent, queue.committed + 1)
         values = layouts.numbers(block.shared.get(rows, layouts.CHUNK), dtype)
@@ -117,19 +124,37 @@ def _shared_operand(
     return read
 
 
-def _register_operand(
-    program: Program, places: list[int], dtype: DType
-) -> Callable[[File, Group], NDArray[np.float32]]:
+def _registers_of_a(
+    program: Program, places: list[int]
+) -> Callable[[File, Group], NDArray[np.uint32]]:
+    """Its values or its metadata, which the unit may read at any time until the wait."""
     program.watched.update(dict.fromkeys(places))
 
-    def read(file: File, group: Group) -> NDArray[np.float32]:
-        queue = _queue(group)
-        values = layouts.numbers(layouts.left_operand(matrices.words(file, places)), dtype)
+    def read(file: File, group: Group) -> NDArray[np.uint32]:
+        queue, values = _queue(group), matrices.words(file, places)
         queue.check_fenced(file, places, "the registers of A")
         queue.operands.append((queue.committed + 1, places, [file[place] for place in places]))
         return values
 
     return read
+
+
+def _left_operand(program: Program, op: ptx.Wgmma) -> Callable[[File, Group], NDArray[np.float32]]:
+    """Gives 16 rows for each warp, with the zeros of a sparse one."""
+    if isinstance(op.a, ptx.SharedMatrix):
+        values = _shared_operand(program, op.a, _ROWS, op.a_dtype)
+    else:
+        held = _registers_of_a(program, matrices.fragment(program, op.a, 4))
+
+        def values(file: File, group: Group, /) -> NDArray[np.float32]:
+            return layouts.numbers(layouts.operand(held(file, group), 16), op.a_dtype)
+
+    if (metadata := op.metadata) is None:
+        return lambda file, group: values(file, group).reshape(4, 16, -1)
+    places = _registers_of_a(program, matrices.metadata_place(program, metadata, op.a_dtype))
+    return lambda file, group: layouts.expanded(
+        values(file, group).reshape(4, 16, -1), places(file, group), metadata.selector
+    )
 
 
 @decode.register
@@ -139,18 +164,15 @@ def _wgmma(op: ptx.Wgmma, program: Program) -> Step:
     require(8 <= n <= 256 and n % step_of_n == 0, f"there is no wgmma of {op.a_dtype} for n={n}")
     require(all(x.variable and x.dtype is dtype for x in op.results), f"sums are {dtype} variables")
     program.converge(WARPGROUP)
-    if isinstance(op.a, ptx.SharedMatrix):
-        a = _shared_operand(program, op.a, _ROWS, op.a_dtype)
-    else:
-        a = _register_operand(program, matrices.fragment(program, op.a, 4), op.a_dtype)
-    b = _shared_operand(program, op.b, n, op.b_dtype)
+    a = _left_operand(program, op)
+    b = _shared_operand(program, op.b, n, op.b_dtype, layouts.DEPTH * (2 if op.metadata else 1))
     accumulate, places = program.read(op.accumulate, bool_), program.writes(op.results)
     program.watched.update(dict.fromkeys(places))
 
     def step(file: File, group: Group) -> None:
         queue, adds = _queue(group), _uniform(file[accumulate], "whether to accumulate")
         # One product for each warp is too small for BLAS to wake its threads.
-        product = a(file, group).reshape(4, 16, -1) @ b(file, group).T
+        product = a(file, group) @ b(file, group).T
         product = product.astype(dtype.numpy, copy=False)
         sums = file[places[0]]
         if isinstance(sums, _InFlight) and sums.places == places:

@@ -92,8 +92,8 @@ def _prediction(
         2
         * programs
         * sizing.count(step.loops)
-        * sizing.elements(step.op.a.shape)
-        * sizing.extent(step.op.b.shape[-1])
+        * sizing.elements(step.op.b.shape)
+        * sizing.extent(step.op.a.shape[-2])
         for step in setting.work.steps
         if isinstance(step.op, ops.Dot)
     )
@@ -112,7 +112,7 @@ def _matrix_clocks(footprint: Footprint, schedule: GridSchedule) -> float:
     sizing, work, clocks = footprint.sizing, footprint.setting.work, 0.0
     for step in work.steps:
         if isinstance(dot := step.op, UnitDot):
-            operations = 2 * sizing.elements(dot.a.shape) * sizing.extent(dot.b.shape[1])
+            operations = 2 * sizing.elements(dot.b.shape) * sizing.extent(dot.a.shape[0])
             down, across, idle = footprint.split(dot, schedule.warps)
             is_read = work.is_loaded(dot.a)
             # Each instruction, or else each warp, reads its own copy of a factor in shared memory.

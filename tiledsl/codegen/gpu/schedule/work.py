@@ -86,9 +86,7 @@ class Work:
     def factor_loads(self) -> set[ops.Load]:
         """The loads from which the factors of matrix units come, element by element."""
         found: set[ops.Load] = set()
-        todo = [
-            factor for dot in self.dots if isinstance(dot, UnitDot) for factor in (dot.a, dot.b)
-        ]
+        todo = [factor for dot in self.dots if isinstance(dot, UnitDot) for factor in dot.inputs]
         while todo:
             match self.made.get(value := todo.pop()):
                 case ops.Load() as load:
@@ -103,7 +101,7 @@ class Work:
     def in_registers(self) -> list[Counter[tuple[Shape, int]]]:
         """For each live set, how many tiles of each shape and element size are in registers."""
         cheap = recomputed(ops.Region(self.grids[:1]))
-        factors = {v for dot in self.dots if isinstance(dot, UnitDot) for v in (dot.a, dot.b)}
+        factors = {v for dot in self.dots if isinstance(dot, UnitDot) for v in dot.inputs}
         elsewhere = cheap | {value for value in factors if self.is_loaded(value)}
         return [
             Counter((v.shape, v.dtype.itemsize) for v in live - elsewhere) for live in self.live

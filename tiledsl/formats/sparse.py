@@ -56,7 +56,7 @@ class Sparse24:
         return self._parts
 
     def _changed(self) -> Sparse24:
-        """Follows every write to the elements. A graph may hold the copy's address, so that stays."""
+        """Follows every write. A graph may hold the copy's address, so the copy stays put."""
         if self._parts:
             for part, new in zip(self._parts, around(self._elements)._repacked(), strict=True):
                 part[...] = new

@@ -22,7 +22,7 @@ from tiledsl.ir.traversal import free_values, operands, regions, results, walk
 from tiledsl.ir.types import Shape, Value
 
 SPARSE_DEPTH = 64
-"""Sparse units take k in steps of this many, zeros included: a word of places for each of 4 lanes."""
+"""The step of k for sparse units, zeros included: a word of places for each of four lanes."""
 
 
 def sizes(shape: Shape) -> tuple[int, ...]:

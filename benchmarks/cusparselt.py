@@ -61,7 +61,17 @@ def product(a: Any, b: Any, c: Any) -> Contender:
     compressed, buffer = (_on_device(size.value) for size in sizes)
     _call("SpMMACompress", handle, plan, a, compressed, buffer, stream)
     one, zero = (ctypes.byref(ctypes.c_float(number)) for number in (1, 0))
-    arguments = one, compressed, b, zero, c, c, _on_device(_WORKSPACE_BYTES), ctypes.byref(stream), 1
+    arguments = (
+        one,
+        compressed,
+        b,
+        zero,
+        c,
+        c,
+        _on_device(_WORKSPACE_BYTES),
+        ctypes.byref(stream),
+        1,
+    )
     _call("MatmulSearch", handle, plan, *arguments)
 
     # The plan points into the descriptors, so they must live as long.

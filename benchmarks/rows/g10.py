@@ -12,7 +12,7 @@ SHAPES = [(8192,) * 3, (14336, 4096, 4096)]
 
 
 @tile.kernel(requires=[SPARSE_2_4])
-def sparse_matmul(a: In[Sparse24[bf16], M, K], b: In[bf16, K, N], c: Out[bf16, M, N]):  # type: ignore[no-untyped-def]
+def sparse_matmul(a: In[Sparse24[bf16], M, K], b: In[bf16, K, N], c: Out[bf16, M, N]):
     for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
         acc = tile.zeros((m, n), f32)
         for k in tile.blocks(K):

@@ -65,11 +65,11 @@ def _loses_bits(op: ops.Dot, unit: MatrixUnit) -> bool:
 def _on_unit(op: ops.Dot, unit: MatrixUnit) -> list[ops.Op]:
     b = Builder(op.at)
     if not _loses_bits(op, unit):
-        b.add(UnitDot(op.result, op.a, op.b, op.acc, unit=unit))
+        b.add(UnitDot(op.result, op.a, op.b, op.acc, sparse=unit.sparse, unit=unit))
         return b.ops
     # The unit is required, but drops low bits of a sum, so the blocks are added up outside it.
     zeros = b.constant(0, op.acc.dtype, op.acc.shape)
-    b.add(UnitDot(part := replace(op.result), op.a, op.b, zeros, unit=unit))
+    b.add(UnitDot(part := replace(op.result), op.a, op.b, zeros, sparse=unit.sparse, unit=unit))
     return b.defining(op.result, b.map(primitives.ADD, op.acc, part))
 
 

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from functools import partial
 
 from tiledsl import numerics
 from tiledsl.capability import Family, MatrixUnit, Target
-from tiledsl.capability.named import FP8
+from tiledsl.capability.named import ASYNC_COPY, FP8
 from tiledsl.codegen.backend import Code, Plan
 from tiledsl.codegen.gpu.backend import GpuBackend
 from tiledsl.codegen.gpu.coarse import Approximations
@@ -31,11 +32,16 @@ class NvidiaBackend(GpuBackend):
 
     @staticmethod
     def driven(unit: MatrixUnit) -> MatrixUnit | None:
-        """The instructions that take 32 bytes from each of a warp's 16 rows of the left factor."""
-        rows = {Family.WGMMA: 64, Family.MMA: 16}.get(unit.family)  # type: ignore[arg-type]
-        bits = unit.k * unit.a.bits // (1 + unit.sparse)
-        fits = unit.m == rows and bits == 256 and unit.acc.bits == 32 and unit.a.bits >= 8
-        return unit if fits else None
+        """A warp takes 32 bytes from each of 16 rows of the left factor: on Turing, in pieces."""
+        if unit.acc.bits != 32 or unit.a.bits < 8 or unit.sparse:
+            return None
+        bits = unit.k * unit.a.bits // (2 if unit.sparse else 1)
+        match unit.family, unit.m, bits:
+            case (Family.WGMMA, 64, 256) | (Family.MMA, 16, 256):
+                return unit
+            case Family.MMA, 8 | 16, 128 if not unit.sparse:
+                return replace(unit, m=16)
+        return None
 
     def chip(self, facts: Facts, target: Target) -> Chip:
         converted = (f16, bf16, f8e4m3, f8e5m2) if target.has(FP8) else (f16, bf16)
@@ -44,6 +50,7 @@ class NvidiaBackend(GpuBackend):
             _APPROXIMATIONS,
             CopyEngine(facts, target),
             target.warp_size,
+            prefetches=not target.has(ASYNC_COPY),
         )
 
     def compile(self, plan: Plan, target: Target) -> Code:

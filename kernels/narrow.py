@@ -74,3 +74,29 @@ def scaled_fp8_linear(
             scales = x_scales[m, k.number][:, None] * w_scales[n.index // GROUP, k.number]
             acc += fp8_product(x[m, k], w[n, k].T) * scales
         y[m, n] = acc
+
+
+@tile.kernel
+def int4_linear_backward(dy: In[T, M, N], w: In[Quantized[i4, GROUP], N, K], dx: Out[T, M, K]):
+    """`dy @ w`. The groups lie across the sum here, so the scales go on the weights."""
+    for m, k in tile.grid(tile.blocks(M), tile.blocks(K)):
+        acc = tile.zeros((m, k), f32)
+        for n in tile.blocks(N):
+            acc = tile.dot(dy[m, n], w[n, k].astype(dy.dtype), acc)
+        dx[m, k] = acc
+
+
+@tile.kernel
+def scaled_fp8_linear_backward(
+    dy: In[T, M, N],
+    w: In[f8e4m3, N, K],
+    w_scales: In[f32, cdiv(N, GROUP), cdiv(K, GROUP)],
+    dx: Out[T, M, K],
+):
+    """`dy @ w`, as if the input had not been rounded."""
+    for m, k in tile.grid(tile.blocks(M), tile.blocks(K)):
+        acc = tile.zeros((m, k), f32)
+        for n in tile.blocks(N, size=GROUP):
+            scales = w_scales[n.number, k.index // GROUP]
+            acc += tile.dot(dy[m, n], w[n, k].astype(dy.dtype)) * scales
+        dx[m, k] = acc

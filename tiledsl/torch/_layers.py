@@ -14,11 +14,18 @@ from tiledsl.errors import ArgumentError
 from tiledsl.runtime.kernel import Kernel, kernel_of
 
 
-def _with_rule(kernel: Kernel, rule: Callable[..., object]) -> Kernel:
+def with_rule(kernel: Kernel, rule: Callable[..., object]) -> Kernel:
     """A copy, so that importing this module leaves the library's own kernel as it was."""
     copy = kernel_of(kernel.definition)
     copy.backward(rule)
     return copy
+
+
+def over_rows(product: Callable[..., Tensor], x: Tensor, *args: object, **kwargs: object) -> Tensor:
+    """Applies a product of matrices to an `x` with any leading axes."""
+    leading = x.shape[:-1]
+    y = product(x.reshape(math.prod(leading), *x.shape[-1:]), *args, **kwargs)
+    return y.view(*leading, y.shape[1])
 
 
 def _attention_rule(
@@ -35,13 +42,13 @@ def _linear_rule(
     return dx, dw, dy.sum(0) if bias is not None and bias.requires_grad else None, None
 
 
-_attention = _with_rule(kernels.attention, _attention_rule)
-_cross_entropy = _with_rule(kernels.cross_entropy, kernels.cross_entropy_backward)
-_layer_norm = _with_rule(kernels.layer_norm, kernels.layer_norm_backward)
-_linear = _with_rule(kernels.linear, _linear_rule)
-_rms_norm = _with_rule(kernels.rms_norm, kernels.rms_norm_backward)
-_softmax = _with_rule(kernels.softmax, kernels.softmax_backward)
-_swiglu = _with_rule(kernels.swiglu, kernels.swiglu_backward)
+_attention = with_rule(kernels.attention, _attention_rule)
+_cross_entropy = with_rule(kernels.cross_entropy, kernels.cross_entropy_backward)
+_layer_norm = with_rule(kernels.layer_norm, kernels.layer_norm_backward)
+_linear = with_rule(kernels.linear, _linear_rule)
+_rms_norm = with_rule(kernels.rms_norm, kernels.rms_norm_backward)
+_softmax = with_rule(kernels.softmax, kernels.softmax_backward)
+_swiglu = with_rule(kernels.swiglu, kernels.swiglu_backward)
 
 
 def attention(
@@ -76,9 +83,7 @@ def swiglu(x: Tensor) -> Tensor:
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """`x @ weight.T + bias`, for any leading axes of `x`."""
-    leading = x.shape[:-1]
-    y = _linear(x.reshape(math.prod(leading), *x.shape[-1:]), weight, bias=bias)
-    return y.view(*leading, y.shape[1])
+    return over_rows(_linear, x, weight, bias=bias)
 
 
 def cross_entropy(

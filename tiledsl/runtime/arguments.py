@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -40,6 +40,15 @@ class Output:
 
     shape: tuple[int, ...]
     dtype: DType
+
+
+@dataclass(frozen=True)
+class Forecast:
+    """What shapes and dtypes alone tell of a call."""
+
+    missing: dict[str, Output]
+    binding: Binding
+    dims: Dims
 
 
 @dataclass(frozen=True)
@@ -110,12 +119,11 @@ def bind(signature: Signature, arguments: Mapping[str, object]) -> Call:
     return _Binder(signature, arguments, view_of).finish(signature)
 
 
-def foresee(
-    signature: Signature, arguments: Mapping[str, object], read: Reader
-) -> dict[str, Output]:
-    """What a call would allocate. The views that `read` gives need no memory, nor known sizes."""
+def foresee(signature: Signature, arguments: Mapping[str, object], read: Reader) -> Forecast:
+    """The views that `read` gives need no memory, nor known sizes."""
     binder = _Binder(signature, arguments, read)
-    return binder.missing(signature, binder.dims(signature))
+    dims = binder.dims(signature)
+    return Forecast(binder.missing(signature, dims), binder.binding(signature, dims), dims)
 
 
 def is_allocated(parameter: ArrayParameter, argument: object) -> bool:
@@ -200,6 +208,17 @@ class _Binder:
             if array.name not in self._views and array.name not in self._absent
         }
 
+    def binding(self, signature: Signature, dims: Dims) -> Binding:
+        """Without what depends on the arrays' memory."""
+        return Binding(
+            constants=self._constants,
+            dtypes={v.name: self._chosen(v) or v.choices[0] for v in signature.type_variables},
+            absent=frozenset(self._absent),
+            sizes=_constant_sizes(signature, dims),
+            indirect=frozenset(self._indirect),
+            indirect_dtypes=self._indirect,
+        )
+
     def finish(self, signature: Signature) -> Call:
         views = self._views
         arrays = [array for array in signature.plain_arrays if array.name not in self._absent]
@@ -225,14 +244,9 @@ class _Binder:
         written = tuple(array.name for array in given if array.role is not Role.IN)
         # A dim or type variable of absent arrays alone can have any value.
         sizes = {dim: dims.sizes.get(dim, 0) for dim in signature.dims}
-        binding = Binding(
-            constants=self._constants,
-            dtypes={v.name: self._chosen(v) or v.choices[0] for v in signature.type_variables},
-            absent=frozenset(self._absent),
-            sizes=_constant_sizes(signature, dims),
+        binding = replace(
+            self.binding(signature, dims),
             aliases=_same_to_the_kernel(find_aliases(views, written), given, placements),
-            indirect=frozenset(self._indirect),
-            indirect_dtypes=self._indirect,
             groups={dim.name: len(runs) for dim, runs in groups.items() if len(runs) > 1},
         )
         _test_hashable(binding)
@@ -356,10 +370,15 @@ def verify_where(
     if not signature.where:
         return
     shown = {**{dim.name: size for dim, size in sizes.items()}, **numbers}
-    values = {**dict.fromkeys(binding.absent), **binding.constants, **binding.dtypes, **shown}
+    values = where_values(binding, shown)
     for precondition in signature.where:
         if not precondition.holds(values):
             raise unmet(precondition.text, shown)
+
+
+def where_values(binding: Binding, numbers: Mapping[str, object]) -> dict[str, object]:
+    """All that a `where` may name, given the dims and scalars."""
+    return {**dict.fromkeys(binding.absent), **binding.constants, **binding.dtypes, **numbers}
 
 
 def unmet(condition: object, values: Mapping[str, object]) -> ArgumentError:

@@ -12,7 +12,7 @@ from tiledsl.capability import Target, load_target, target_for_compute_capabilit
 from tiledsl.codegen.backend import Executor, Plan
 from tiledsl.errors import ArgumentError, DeviceError, TargetError
 from tiledsl.runtime.arguments import Call
-from tiledsl.runtime.arrays import NUMPY
+from tiledsl.runtime.arrays import NUMPY, Library
 from tiledsl.runtime.arrays.cuda_arrays import Driver
 from tiledsl.runtime.arrays.view import DeviceApi
 from tiledsl.runtime.cuda import driver
@@ -120,11 +120,7 @@ def choose_processor(call: Call, target: Target | None, simulate: bool) -> Proce
             f"`{next(iter(call.views))}` is on an {own.upper()} GPU, which cannot run {target}"
         )
     if device is not None:
-        return (
-            _amd(hip.device(device), target)
-            if own == "amd"
-            else _gpu(driver.device(device), target)
-        )
+        return gpu_of(call.library, target)
     for name, view in call.views.items():
         if view.library is not NUMPY:
             raise ArgumentError(
@@ -134,6 +130,14 @@ def choose_processor(call: Call, target: Target | None, simulate: bool) -> Proce
     if family == "amd":
         return _amd(hip.current_device(), target)
     return _gpu(driver.current_device(), target)
+
+
+def gpu_of(library: Library, target: Target | None = None) -> Gpu:
+    """The GPU that holds this library's arrays."""
+    assert library.device is not None
+    if library.api is hip:
+        return _amd(hip.device(library.device), target)
+    return _gpu(driver.device(library.device), target)
 
 
 @functools.cache

@@ -112,6 +112,14 @@ def _specialize(
     return Specialization(kernel, target, backend, proofs.uncovered, doubts, sites, watch, evidence)
 
 
+def proved_kernel(definition: Definition, binding: Binding, target: Target) -> ops.Kernel:
+    """The IR with only the guards that can act. Raises `KernelError` if the proofs fail."""
+    kernel = frontend.translate(definition, binding, target)
+    proofs = _proved(kernel)
+    _refuse_errors(proofs.diagnostics, kernel, target)
+    return proofs.apply(kernel)
+
+
 @functools.cache
 def anticipate_compiling() -> None:
     """With no code cached, LLVM is sure to be needed, and can load while tables are parsed."""

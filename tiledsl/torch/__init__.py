@@ -16,15 +16,20 @@ from tiledsl.torch._layers import (
     softmax,
     swiglu,
 )
-from tiledsl.torch._operators import as_operator
+from tiledsl.torch._operators import as_operator, explain_sharding
+from tiledsl.torch._quantized import fp8_linear, int4_linear, sparse_linear
 
 __all__ = [
     "as_operator",
     "attention",
     "cross_entropy",
+    "explain_sharding",
+    "fp8_linear",
+    "int4_linear",
     "layer_norm",
     "linear",
     "rms_norm",
     "softmax",
+    "sparse_linear",
     "swiglu",
 ]

@@ -192,3 +192,22 @@ def test_an_exported_program_runs_the_kernel():
 )
 def test_the_operator_passes_opcheck(call):
     assert set(torch.library.opcheck(*call()).values()) == {"SUCCESS"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    "options", [{"backend": "aot_eager"}, {"dynamic": True}, {"mode": "reduce-overhead"}]
+)
+def test_graphs_run_kernels_on_a_gpu(options):
+    def model(x, y, total):
+        accumulate(total, y.detach())
+        return axpy(x.sin(), y, a=3.0).square().sum()
+
+    fast, total = torch.compile(model, fullgraph=True, **options), torch.zeros(99, device="cuda")
+    for step in range(1, 5):
+        x = torch.rand(99, device="cuda", requires_grad=True)
+        y = torch.ones(99, device="cuda", requires_grad=True)
+        expected = (3 * x.sin() + y).square().sum()
+        torch.testing.assert_close(loss := fast(x, y, total), expected)
+        torch.testing.assert_close(*(torch.autograd.grad(z, (x, y)) for z in (loss, expected)))
+        assert (total == step).all()

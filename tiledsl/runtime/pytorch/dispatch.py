@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
+from tiledsl.errors import TileError
 from tiledsl.runtime.arrays.tensors import is_virtual, missing_rule
 from tiledsl.runtime.pytorch.operators import operator_for
 from tiledsl.runtime.pytorch.sites import Site, as_tuple
@@ -31,7 +32,17 @@ def divert(
     if not traced:
         return lambda: site.returned(arguments, _Recorded.apply(site, *operands))
     operator = operator_for(site, operands)
-    return lambda: site.returned(arguments, as_tuple(operator(*operands)))
+    return lambda: site.returned(arguments, _dispatched(operator, operands))
+
+
+def _dispatched(operator: Any, operands: Sequence[object]) -> tuple[object, ...]:
+    try:
+        return as_tuple(operator(*operands))
+    except RuntimeError as error:
+        # DTensor wraps whatever a sharding rule raises.
+        if isinstance(error.__cause__, TileError):
+            raise error.__cause__ from None
+        raise
 
 
 def rule_in_force(rule: Rule | None, arguments: Mapping[str, Any]) -> Rule | None:

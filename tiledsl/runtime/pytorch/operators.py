@@ -10,11 +10,10 @@ from typing import Any
 import torch
 
 from tiledsl import cache
-from tiledsl.errors import ArgumentError
 from tiledsl.frontend.binding import constant_key
-from tiledsl.runtime.arguments import as_result, foresee
-from tiledsl.runtime.arrays.tensors import TO_TORCH, view_at
-from tiledsl.runtime.arrays.view import View
+from tiledsl.runtime.arguments import as_result
+from tiledsl.runtime.arrays.cuda_arrays import is_a
+from tiledsl.runtime.arrays.tensors import TO_TORCH
 from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.pytorch.sites import Site, as_tuple
 
@@ -31,7 +30,13 @@ def operator_for(site: Site, operands: Sequence[object]) -> Any:
     )
     schema = f"({', '.join(parameters)}) -> ({', '.join('Tensor' for _ in site.made)})"
     key = site.kernel, site.rule, schema, *site.operands, constant_key(site.fixed)
-    return _operators.get(key, lambda: _register(site, schema))
+    operator = _operators.get(key, lambda: _register(site, schema))
+    # Importing DTensor takes a second, which only its users should pay.
+    if any(is_a(operand, "torch.distributed.tensor", "DTensor") for operand in operands):
+        from tiledsl.runtime.pytorch.sharding import register_sharding
+
+        register_sharding(operator._opoverload, site)
+    return operator
 
 
 def _type(place: int, operand: object, written: bool) -> str:
@@ -73,17 +78,6 @@ def _name(site: Site, schema: str) -> str:
 
 
 def _fake_outputs(site: Site, operands: Sequence[Any]) -> tuple[object, ...]:
-    # No output's shape depends on a scalar, and `where` is tested when the graph runs.
-    symbolic = torch.SymInt, torch.SymFloat
-    arguments = site.arguments([0 if isinstance(each, symbolic) else each for each in operands])
-    definition = site.kernel.definition
-    try:
-        outputs = foresee(definition.signature, arguments, _fake_view)
-    except ArgumentError as error:
-        raise ArgumentError(f"{definition.name}: {error}") from None
+    outputs = site.forecast(operands).missing.values()
     first = next(operand for operand in operands if isinstance(operand, torch.Tensor))
-    return tuple(first.new_empty(out.shape, dtype=TO_TORCH[out.dtype]) for out in outputs.values())
-
-
-def _fake_view(name: str, argument: object) -> View | None:
-    return view_at(argument, 0) if isinstance(argument, torch.Tensor) else None
+    return tuple(first.new_empty(out.shape, dtype=TO_TORCH[out.dtype]) for out in outputs)

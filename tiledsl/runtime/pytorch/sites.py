@@ -12,8 +12,11 @@ from tiledsl.errors import ArgumentError
 from tiledsl.formats.passing import put_together
 from tiledsl.frontend.signature import ArrayParameter, Parameter, ScalarParameter
 from tiledsl.ir.types import Role
-from tiledsl.runtime.arguments import as_result, is_allocated
-from tiledsl.runtime.arrays.tensors import refuse_tangent
+from tiledsl.runtime.arguments import Forecast, as_result, foresee, is_allocated
+from tiledsl.runtime.arrays.tensors import Torch, refuse_tangent, view_at
+from tiledsl.runtime.arrays.view import View
+from tiledsl.runtime.processors import gpu_of, host_target
+from tiledsl.runtime.pytorch.splitting import Splitting
 
 if TYPE_CHECKING:
     from tiledsl.runtime.kernel import Kernel
@@ -52,6 +55,21 @@ class Site:
 
     def arguments(self, operands: Sequence[object]) -> dict[str, object]:
         return dict(zip(self.operands, operands, strict=True), **self.fixed)
+
+    def forecast(self, operands: Sequence[object]) -> Forecast:
+        """The operands may be fake, and their sizes symbolic."""
+        # No output's shape depends on a scalar, and `where` is tested when the call is made.
+        symbolic = torch.SymInt, torch.SymFloat
+        arguments = self.arguments([0 if isinstance(each, symbolic) else each for each in operands])
+        with self.kernel._naming_errors():
+            return foresee(self.kernel.definition.signature, arguments, _outline)
+
+    def splitting(self, operands: Sequence[object], device_type: str) -> Splitting:
+        """A kernel may branch on its target, so the proofs are for this process's device."""
+        target = self.kernel._options.target or host_target()
+        if device_type == "cuda" and not self.kernel._options.target:
+            target = gpu_of(Torch(torch.device("cuda", torch.cuda.current_device()))).target
+        return Splitting(self.kernel.definition, self.forecast(operands), target)
 
     def returned(self, arguments: Mapping[str, object], made: Sequence[object]) -> object:
         """What the kernel's own call would return."""
@@ -139,6 +157,10 @@ class Site:
 def as_tuple(result: object) -> tuple[Any, ...]:
     """Undoes `as_result`."""
     return result if isinstance(result, tuple) else () if result is None else (result,)
+
+
+def _outline(name: str, argument: object) -> View | None:
+    return view_at(argument, 0) if isinstance(argument, torch.Tensor) else None
 
 
 def _concrete(constant: object) -> object:

@@ -1,14 +1,13 @@
-"""What only a real GPU can show: streams, graphs, and each library's arrays."""
+"""What only a real GPU can show: streams, graphs, torch's arrays, and faults."""
 
 from concurrent.futures import ThreadPoolExecutor
 
-import numpy as np
 import pytest
 from programs import accepted
 
 import tiledsl as tile
 from tiledsl import In, InOut, Out, f32
-from tiledsl.errors import ArgumentError, ExecutionError
+from tiledsl.errors import ArgumentError, DeviceError, ExecutionError
 from tiledsl.runtime.kernel import kernel_of
 
 torch = pytest.importorskip("torch")
@@ -97,6 +96,22 @@ def test_an_assert_fails_the_call_and_leaves_the_device_usable():
     assert x.tolist() == [2] * 4
 
 
+def test_running_out_of_memory_is_an_error_that_leaves_the_device_usable():
+    @tile.kernel
+    def greedy(x: InOut[f32, N], words: int):
+        room = tile.scratch((words,), f32)
+        for n in tile.grid(tile.blocks(N)):
+            x[n] += 1 + tile.load(room, (n,), fill=0)
+
+    x = torch.zeros(4, device="cuda")
+    with pytest.raises(torch.OutOfMemoryError):
+        greedy(x, 2**38)
+    with pytest.raises(DeviceError, match="OUT_OF_MEMORY"):
+        greedy(Wrapped(x, "__cuda_array_interface__"), 2**38)
+    greedy(x, 4)
+    assert x.tolist() == [1] * 4
+
+
 def test_offsets_past_32_bits_reach_the_last_row():
     M = tile.dims("M")
 
@@ -107,16 +122,6 @@ def test_offsets_past_32_bits_reach_the_last_row():
 
     x = torch.randint(-100, 100, (70000, 32768), dtype=torch.int8, device="cuda")
     assert torch.equal(copy(x)[-1], x[-1])
-
-
-def test_cupy_arrays_use_cupys_allocator_and_stream():
-    cupy = pytest.importorskip("cupy")
-    with cupy.cuda.Stream(non_blocking=True):
-        for start in range(4):
-            x = (cupy.arange(2000, dtype=np.float32) + start)[::-2]
-            y = scaled(x)
-            assert type(y) is cupy.ndarray
-            assert bool((y == 2 * x).all())
 
 
 class Wrapped:
@@ -133,19 +138,6 @@ def test_either_protocol_is_enough(protocol):
         x = numbers(2000)[::2]
         y = scaled(Wrapped(x, *protocol))
         assert torch.equal(torch.as_tensor(y, device="cuda"), 2 * x)
-
-
-def test_pycuda_arrays_work_in_pycudas_context():
-    cuda, gpuarray = (pytest.importorskip(f"pycuda.{name}") for name in ("driver", "gpuarray"))
-    cuda.init()
-    context = cuda.Device(0).make_context()
-    try:
-        for value in range(3):
-            x = gpuarray.to_gpu(np.full(100, value, np.float32))
-            assert scaled(x).get().tolist() == [2 * value] * 100
-        del x
-    finally:
-        context.pop()
 
 
 def test_tuning_on_tensors_changes_neither_values_nor_versions(tmp_path, monkeypatch):

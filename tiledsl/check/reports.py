@@ -21,6 +21,7 @@ from tiledsl.ir import ops
 from tiledsl.ir.printer import to_text
 from tiledsl.ir.traversal import walk
 
+_COLOURS = {"error": "crimson", "warning": "orange", "note": "grey"}
 _ALWAYS_FITS = 256
 """Tiles that can shrink to this many elements fit any target, so no backend need be asked."""
 
@@ -41,8 +42,22 @@ class Report:
         return all(diagnostic.severity != "error" for diagnostic in self.diagnostics)
 
     def __str__(self) -> str:
-        verdict = f"{self.kernel} is {'accepted' if self.ok else 'refused'} on {self.target}"
-        return "\n\n".join([*map(str, (*self.diagnostics, *self.unchecked)), verdict])
+        return "\n\n".join([*map(str, (*self.diagnostics, *self.unchecked)), self._verdict])
+
+    def _repr_html_(self) -> str:
+        from html import escape
+
+        findings = [(each, _COLOURS[each.severity]) for each in self.diagnostics]
+        blocks = (
+            f'<pre style="border-left: 4px solid {colour}; padding-left: 1em">'
+            f"{escape(str(finding))}</pre>"
+            for finding, colour in (*findings, *((w, _COLOURS["note"]) for w in self.unchecked))
+        )
+        return f"<p><b>{escape(self._verdict)}</b></p>{''.join(blocks)}"
+
+    @property
+    def _verdict(self) -> str:
+        return f"{self.kernel} is {'accepted' if self.ok else 'refused'} on {self.target}"
 
 
 @dataclass(frozen=True)

@@ -7,12 +7,13 @@ from typing import Annotated
 
 import typer
 
-from tiledsl.cli import cache, check, compile, explain, targets, test
+from tiledsl.cli import cache, check, compile, explain, export, targets, test
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("check")(check.check)
 app.command("compile")(compile.compile_kernel)
 app.command("explain")(explain.explain_kernel)
+app.command("export")(export.export_kernel)
 app.command("test")(test.test)
 app.add_typer(cache.app, name="cache")
 app.add_typer(targets.app, name="targets")
@@ -30,7 +31,7 @@ def tiledsl(
         bool, typer.Option("--version", help="Print the version.", callback=_print_version)
     ] = False,
 ) -> None:
-    """Check, compile and test tile kernels."""
+    """Check, compile, export and test tile kernels."""
 
 
 def main() -> None:

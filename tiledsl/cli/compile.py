@@ -41,7 +41,8 @@ def compile_kernel(
     if output is None:
         typer.echo(made, nl=False)
     else:
-        selection.write(output, made if isinstance(made, bytes) else made.encode())
+        with selection.writing(output):
+            output.write_bytes(made if isinstance(made, bytes) else made.encode())
 
 
 def _stage(chosen: selection.Selection, stage: Stage) -> str | bytes:

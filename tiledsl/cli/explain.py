@@ -29,4 +29,5 @@ def explain_kernel(
     if html is None:
         typer.echo(explanation)
     else:
-        selection.write(html, explanation.html().encode())
+        with selection.writing(html):
+            html.write_text(explanation.html(), encoding="utf-8")

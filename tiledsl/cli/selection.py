@@ -48,9 +48,12 @@ class Selection:
     sizes: dict[str, int]
     pins: dict[str, int]
 
-    def planned(self) -> tuple[Specialization, Problem, Plan]:
+    def sampled(self) -> tuple[Specialization, Problem]:
         special = specialize(self.definition, self.binding, self.target)
-        problem = sample_problem(special.kernel, _WHOLE_DIM, self.sizes, self.pins, Solver())
+        return special, sample_problem(special.kernel, _WHOLE_DIM, self.sizes, self.pins, Solver())
+
+    def planned(self) -> tuple[Specialization, Problem, Plan]:
+        special, problem = self.sampled()
         return special, problem, special.plan(problem, self.pins)
 
 
@@ -83,9 +86,10 @@ def reporting_errors() -> Iterator[None]:
         raise typer.Exit(1) from None
 
 
-def write(path: Path, data: bytes) -> None:
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
     try:
-        path.write_bytes(data)
+        yield
     except OSError as error:
         raise typer.BadParameter(f"cannot write {path}: {error.strerror}") from None
 

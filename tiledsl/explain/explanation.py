@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from html import escape
 
 from tiledsl.explain import wording
 from tiledsl.explain.model import GridReport
@@ -59,6 +60,11 @@ class Explanation:
         from tiledsl.explain.page import page
 
         return page(self)
+
+    def _repr_html_(self) -> str:
+        """A frame keeps the page's styles from the notebook."""
+        style = "width: 100%; height: 40em; border: 0"
+        return f'<iframe sandbox srcdoc="{escape(self.html())}" style="{style}"></iframe>'
 
     def __repr__(self) -> str:
         return "\n".join(self._text())

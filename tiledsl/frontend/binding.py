@@ -32,6 +32,8 @@ class Binding:
     groups: Mapping[str, int] = field(default_factory=dict)
     """For a `*X` whose axes do not collapse into one, how many they collapse into. The IR has
     `X` as one axis all the same; the runtime splits it into its `group_dims` after the proofs."""
+    standalone: bool = False
+    """No Python will test `where`, so the IR asserts the parts that its own `where` lacks."""
 
     def dtype(self, declared: DType | TypeVariable) -> DType:
         return self.dtypes[declared.name] if isinstance(declared, TypeVariable) else declared
@@ -45,7 +47,8 @@ class Binding:
     def _key(self) -> Hashable:
         constants = {name: constant_key(value) for name, value in self.constants.items()}
         tables = constants, self.dtypes, self.sizes, self.aliases, self.indirect_dtypes, self.groups
-        return self.absent, self.indirect, *(frozenset(table.items()) for table in tables)
+        sets = (frozenset(table.items()) for table in tables)
+        return self.absent, self.indirect, self.standalone, *sets
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Binding) and self._key == other._key

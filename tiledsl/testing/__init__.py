@@ -1,11 +1,8 @@
 """Property tests of kernels, on arguments that Hypothesis draws from their signatures."""
 
-from importlib.util import find_spec
+from tiledsl import extras as _extras
 
-if find_spec("hypothesis") is None:
-    raise ModuleNotFoundError(
-        "tiledsl.testing needs Hypothesis: pip install 'tiledsl[testing]'", name="hypothesis"
-    )
+_extras.require("hypothesis", "tiledsl.testing", extra="testing")
 
 from tiledsl.testing.checking import check, strategy
 from tiledsl.testing.comparison import Mismatch

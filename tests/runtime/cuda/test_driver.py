@@ -11,7 +11,7 @@ uncached_bindings = driver.bindings.__wrapped__
 
 def test_a_missing_package_says_what_to_install(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings", None)
-    with pytest.raises(DeviceError, match=r"pip install 'tiledsl\[cuda\]'"):
+    with pytest.raises(DeviceError, match=r"pip install 'cuda-bindings>="):
         uncached_bindings()
 
 

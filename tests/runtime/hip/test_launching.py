@@ -181,7 +181,7 @@ def no_library():
 @pytest.mark.parametrize(
     ("count", "advice"),
     [
-        (None, r"pip install 'tiledsl\[hip\]'"),
+        (None, r"pip install 'hip-python>="),
         (no_library, "install ROCm"),
         (lambda: (Status.hipErrorNoDevice, 0), "no AMD GPU to use .*rocminfo"),
     ],

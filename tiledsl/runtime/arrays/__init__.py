@@ -17,6 +17,7 @@ from tiledsl.runtime.arrays.cuda_arrays import (
 )
 from tiledsl.runtime.arrays.dlpack import view_dlpack
 from tiledsl.runtime.arrays.ndarrays import NUMPY, view_ndarray
+from tiledsl.runtime.arrays.pycuda_arrays import view_pycuda
 from tiledsl.runtime.arrays.view import Library, View
 from tiledsl.runtime.hip import driver as hip
 
@@ -37,6 +38,8 @@ def view_of(name: str, argument: object) -> View | None:
         return argument.view
     if is_a(argument, "cupy", "ndarray"):
         return view_cupy(argument)
+    if is_a(argument, "pycuda.gpuarray", "GPUArray"):
+        return view_pycuda(name, argument)
     if isinstance(argument, type):
         return None
     has_dlpack = hasattr(argument, "__dlpack__")

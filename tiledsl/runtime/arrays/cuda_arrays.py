@@ -1,4 +1,4 @@
-"""Arrays on a GPU: CuPy's, PyCUDA's, any with `__cuda_array_interface__`, and tiledsl's own."""
+"""Arrays on a GPU: CuPy's, any with `__cuda_array_interface__`, and tiledsl's own."""
 
 from __future__ import annotations
 
@@ -6,7 +6,7 @@ import contextlib
 import math
 import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,23 +35,6 @@ class Cupy(Library):
 
     def stream(self) -> int:
         return int(sys.modules["cupy"].cuda.get_current_stream(self.device).ptr)
-
-
-@dataclass(frozen=True)
-class Pycuda(Library):
-    """It has no current stream, so work goes on the default one."""
-
-    device: int
-    allocator: Callable[[int], object]
-
-    def allocate(self, shape: tuple[int, ...], dtype: DType, zeroed: bool) -> tuple[Any, int]:
-        with driver.device(self.device).entered():
-            array = sys.modules["pycuda.gpuarray"].GPUArray(shape, dtype.numpy, self.allocator)
-            address = int(array.gpudata) if array.size else 0
-            if zeroed:
-                # PyCUDA's own `zeros` would compile a kernel with nvcc.
-                driver.zero(address, array.nbytes, 0)
-        return array, address
 
 
 @dataclass(frozen=True)
@@ -137,9 +120,7 @@ def view_cuda_array(name: str, array: Any, interface: Mapping[str, Any]) -> View
         raise DeviceError(f"`{name}` cannot be used: {error}") from error
     stream = interface.get("stream")
     ready_on = 0 if stream == LEGACY_STREAM else stream
-    library: Library = Driver(device, ready_on or 0)
-    if is_a(array, "pycuda.gpuarray", "GPUArray"):
-        library = Pycuda(device, array.allocator)
+    library = Driver(device, ready_on or 0)
     strides = tuple(map(int, interface.get("strides") or row_major(shape, dtype.itemsize)))
     known = from_numpy_dtype(dtype)
     return View(

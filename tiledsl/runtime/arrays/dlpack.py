@@ -9,7 +9,7 @@ from typing import Any
 from tiledsl.errors import ArgumentError
 from tiledsl.ir import dtypes
 from tiledsl.ir.dtypes import DType
-from tiledsl.runtime.arrays.cuda_arrays import LEGACY_STREAM, Driver
+from tiledsl.runtime.arrays.cuda_arrays import LEGACY_STREAM, Driver, is_a
 from tiledsl.runtime.arrays.ndarrays import NUMPY
 from tiledsl.runtime.arrays.view import Library, View, no_such_dtype, row_major
 
@@ -95,6 +95,15 @@ class Namespace(Library):
 
 
 def view_dlpack(name: str, array: Any) -> View:
+    if is_a(array, "jax.core", "Tracer"):
+        raise ArgumentError(f"`{name}` is being traced by JAX: call kernels outside `jax.jit`")
+    try:
+        return _view(name, array)
+    except BufferError as error:
+        raise ArgumentError(f"`{name}` cannot be shared through DLPack: {error}") from error
+
+
+def _view(name: str, array: Any) -> View:
     kind, ordinal = map(int, array.__dlpack_device__())
     if kind not in (*_HOST_DEVICES, *_CUDA_DEVICES):
         raise ArgumentError(
@@ -102,7 +111,7 @@ def view_dlpack(name: str, array: Any) -> View:
         )
     device = ordinal if kind in _CUDA_DEVICES else None
     # The capsule is left unconsumed, so that it releases the memory when the view goes.
-    capsule = _export(name, array, None if device is None else LEGACY_STREAM)
+    capsule = _export(array, None if device is None else LEGACY_STREAM)
     tensor, flags = _unpack(name, capsule)
     library: Library = NUMPY if device is None else Driver(device, 0)
     if hasattr(array, "__array_namespace__"):
@@ -119,22 +128,20 @@ def view_dlpack(name: str, array: Any) -> View:
         shape,
         tuple(stride * itemsize for stride in elements),
         itemsize,
-        writable=not flags & _READ_ONLY,
+        # JAX's arrays are immutable, but its capsules have no flags to say so.
+        writable=not (flags & _READ_ONLY or is_a(array, "jax", "Array")),
         ready_on=None if device is None else 0,
         ordered=device is None,
         lease=capsule,
     )
 
 
-def _export(name: str, array: Any, stream: int | None) -> object:
+def _export(array: Any, stream: int | None) -> object:
     try:
-        try:
-            return array.__dlpack__(stream=stream, max_version=(1, 1), copy=False)
-        except TypeError:
-            # The standard's way of meeting a producer from before DLPack 1.0.
-            return array.__dlpack__(stream=stream)
-    except BufferError as error:
-        raise ArgumentError(f"`{name}` cannot be shared through DLPack: {error}") from error
+        return array.__dlpack__(stream=stream, max_version=(1, 1), copy=False)
+    except TypeError:
+        # The standard's way of meeting a producer from before DLPack 1.0.
+        return array.__dlpack__(stream=stream)
 
 
 def _unpack(name: str, capsule: object) -> tuple[Tensor, int]:

@@ -12,6 +12,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from tiledsl import extras
 from tiledsl.errors import DeviceError
 
 
@@ -21,7 +22,7 @@ def bindings() -> Any:
     try:
         from cuda.bindings import driver
     except ImportError as error:
-        message = "NVIDIA GPUs need the package cuda-bindings: pip install 'tiledsl[cuda]'"
+        message = f"NVIDIA GPUs need cuda-bindings: {extras.advice('cuda')}"
         raise DeviceError(message) from error
     try:
         (status,) = driver.cuInit(0)

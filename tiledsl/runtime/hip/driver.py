@@ -8,6 +8,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+from tiledsl import extras
 from tiledsl.errors import DeviceError
 
 
@@ -17,7 +18,7 @@ def bindings() -> Any:
     try:
         from hip import hip
     except ImportError as error:
-        message = "AMD GPUs need the package hip-python: pip install 'tiledsl[hip]'"
+        message = f"AMD GPUs need hip-python: {extras.advice('hip')}"
         raise DeviceError(message) from error
     try:
         status, count = hip.hipGetDeviceCount()

@@ -21,6 +21,7 @@ from tiledsl.ir.expr import Sym
 from tiledsl.ir.sparsity import GROUP
 from tiledsl.ir.types import Array, Refinement, Role, Value
 from tiledsl.language.context import Refusal, entered
+from tiledsl.language.helpers import stated
 from tiledsl.language.memory import ArrayRef
 from tiledsl.language.quantized import QuantizedRef
 from tiledsl.language.symbolic import as_condition
@@ -107,6 +108,10 @@ class _Translation:
             with trace.scope():
                 flags = [f for entry in definition.where for f in inliner.flags(definition, entry)]
             self.where += filter(trace.in_scope, filter(None, map(as_condition, flags)))
+            for entry in definition.where if self.binding.standalone else ():
+                for flag in inliner.flags(definition, entry):
+                    if as_condition(flag) not in self.where:
+                        trace.add(ops.Assert(flag.value, f"it needs {stated(entry)}"))
             for condition in self.where:
                 trace.assume(condition)
             self._run(inliner)

@@ -3,23 +3,38 @@
 from __future__ import annotations
 
 import multiprocessing
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from concurrent.futures import ProcessPoolExecutor
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import chain
+from operator import itemgetter
+from typing import Any
 
 from benchmarks import gpu
 from benchmarks.harness import Case
 from tiledsl import KernelError
+from tiledsl.capability.threads import usable_threads
 
 Maker = Callable[[], Case]
 """Builds a case whose contender is a `gpu.Call`. It must survive pickling."""
 _FINALISTS = 3
 
 
+_SPAWN = multiprocessing.get_context("spawn")
+_WORKERS = min(usable_threads(), 16)
+_meeting: list[Any] = []
+
+
 @cache
 def _pool() -> ProcessPoolExecutor:
-    return ProcessPoolExecutor(mp_context=multiprocessing.get_context("spawn"))
+    shared = _SPAWN.Barrier(_WORKERS), _SPAWN.Lock()
+    return ProcessPoolExecutor(_WORKERS, _SPAWN, _meet, shared)
+
+
+def _meet(*shared: Any) -> None:
+    _meeting.extend(shared)
 
 
 def _call(make: Maker) -> gpu.Call:
@@ -28,30 +43,26 @@ def _call(make: Maker) -> gpu.Call:
     return call
 
 
-def _compiles(make: Maker, options: Sequence[dict[str, int]]) -> list[dict[str, int]]:
-    """Runs in a worker, to fill our cache and the driver's."""
-    call, kept = _call(make), []
-    for pins in options:
-        try:
-            call.pinned(pins)()
-        except KernelError:
-            continue
-        kept.append(pins)
-    gpu.torch.cuda.synchronize()
-    return kept
+def _screen(make: Maker, share: int) -> list[tuple[float, dict[str, int]]]:
+    """Runs in a worker. All compile their share at once, and then time it in turn."""
+    (everyone, turn), call, ready = _meeting, _call(make), []
+    try:
+        for pins in call.schedules()[share::_WORKERS]:
+            with suppress(KernelError):
+                # The first two calls of a kernel load its code, and then its launcher.
+                (pinned := call.pinned(pins))(), pinned()
+                ready.append((pinned, pins))
+        gpu.median_seconds(call, 1)
+    finally:
+        everyone.wait()
+    with turn:
+        return [(gpu.median_seconds(pinned, 3), pins) for pinned, pins in ready]
 
 
 def against_search(make: Maker) -> Case:
     """The case with the search's best few as its peers."""
-    case, workers = make(), multiprocessing.cpu_count()
-    call = case.ours
-    assert isinstance(call, gpu.Call)
-    options = call.schedules()
-    shares = _pool().map(_compiles, [make] * workers, [options[i::workers] for i in range(workers)])
-    calls = {str(pins): call.pinned(pins) for share in shares for pins in share}
-    for each in calls.values():
-        # The first two calls of a kernel load its code, and then its launcher.
-        each(), each()
-    seconds = {name: gpu.median_seconds(each, 2) for name, each in calls.items()}
-    finalists = sorted(seconds, key=seconds.__getitem__)[:_FINALISTS]
-    return replace(case, name=f"{case.name} ({len(calls)})", peers={n: calls[n] for n in finalists})
+    shares = _pool().map(_screen, [make] * _WORKERS, range(_WORKERS))
+    timed, case = sorted(chain.from_iterable(shares), key=itemgetter(0)), make()
+    assert isinstance(case.ours, gpu.Call)
+    finalists = {str(pins): case.ours.pinned(pins) for _, pins in timed[:_FINALISTS]}
+    return replace(case, name=f"{case.name} ({len(timed)})", peers=finalists)

@@ -148,13 +148,19 @@ def lower_load(ctx: Context, op: ops.Load, read_only: bool, zero_fill: bool) -> 
     ctx[op.result] = tile if layout == wanted else ctx.exchange(tile, wanted)
 
 
+def store(ctx: Context, access: PaddedAccess, tile: Tile, layout: Layout | None = None) -> None:
+    """`tile` is broadcast to `layout`, if that is not its own."""
+    layout = layout or tile.layout
+    first = ctx.threads.is_first_copy(layout)
+    for run, address, flag in Run(ctx, access, layout).runs(ALIGNMENT):
+        when = predicate(ctx.b.every(first, flag))
+        ctx.b.add(lanes.Store(address, tuple(map(tile.at, run)), when, access.streaming))
+
+
 def lower_store(ctx: Context, op: ops.Store) -> None:
     assert isinstance(op.access, PaddedAccess)
     layout = _suitable(ctx, op.access, ctx.layouts[op], is_load=False)
-    tile, first = ctx.fitting(op.value, layout), ctx.threads.is_first_copy(layout)
-    for run, address, flag in Run(ctx, op.access, layout).runs(ALIGNMENT):
-        when = predicate(ctx.b.every(first, flag))
-        ctx.b.add(lanes.Store(address, tuple(map(tile.at, run)), when, op.access.streaming))
+    store(ctx, op.access, ctx.fitting(op.value, layout), layout)
 
 
 def lower_atomic(ctx: Context, op: ops.Atomic, is_used: bool) -> None:

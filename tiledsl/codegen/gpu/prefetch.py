@@ -1,9 +1,11 @@
-"""Pipelines the factors of a loop on chips whose only way to shared memory is through registers.
+"""Loads one iteration ahead, into registers, what no ring brings to a matrix unit.
+
+That is the scales of a quantized factor, and on some chips the factors themselves:
 
                                     %0 = load a[m, 0]
 loop k:                             loop k, %a = %0:
     %a = load a[m, k]                   %s = stage %a
-    %s = stage %a             =>        %1 = load a[m, k + 1] exists k + 1 < count
+    %s = stage %a             =>        %1 = load a[m, min(k + 1, last)]
     %t = issue %s, ...                  %t = issue %s, ...
                                         yield %1
 """
@@ -11,6 +13,7 @@ loop k:                             loop k, %a = %0:
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from tiledsl.capability import MatrixUnit
@@ -20,8 +23,8 @@ from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.shared import BANK_BYTES, BANKS, VECTOR_BYTES
 from tiledsl.codegen.gpu.staged import Buffer, Issue, Pack, PaddedAccess, Stage, sizes
 from tiledsl.ir import ops
-from tiledsl.ir.conditions import less
-from tiledsl.ir.expr import Expr
+from tiledsl.ir.conditions import Condition, less
+from tiledsl.ir.expr import Expr, minimum
 from tiledsl.ir.layout import Digit, Layout
 from tiledsl.ir.traversal import (
     bound_symbols,
@@ -37,6 +40,7 @@ from tiledsl.ir.traversal import (
 from tiledsl.ir.types import Value
 
 _REPEATABLE = ops.Constant | ops.Index | ops.Holds | ops.Map
+_LEAST_SHARING = 16
 
 
 def prefetch(region: ops.Region, written: set[str]) -> ops.Region:
@@ -45,14 +49,46 @@ def prefetch(region: ops.Region, written: set[str]) -> ops.Region:
     def rule(op: ops.Op) -> list[ops.Op] | None:
         if not isinstance(op, ops.Loop) or not isinstance(op.range, ops.Steps) or op.breaks:
             return None
-        found = {
-            stage: recipe
-            for stage in op.body.ops
-            if isinstance(stage, Stage) and (recipe := _recipe(stage.source, op.body, written))
-        }
-        return _one_ahead(op, op.range, found) if found else None
+        stages = [stage for stage in op.body.ops if isinstance(stage, Stage)]
+        found = _recipes((stage.source for stage in stages), op.body, written)
+        early = [stage for stage in stages if stage.source in found]
+        first = [
+            replace(stage, first=stage is early[0], last=stage is early[-1]) for stage in early
+        ]
+        rest = replace(op.body, ops=tuple(inner for inner in op.body.ops if inner not in early))
+        return _one_ahead(replace(op, body=rest), found, first) if found else None
 
     return rewrite(region, rule)
+
+
+def prefetch_scales(region: ops.Region, written: set[str]) -> ops.Region:
+    """These are loads whose elements are each shared by many of a computed factor."""
+    made = definitions(region)
+
+    def shared_loads(value: Value, size: int) -> Iterator[Value]:
+        op = made.get(value)
+        if isinstance(op, ops.Map | ops.View):
+            yield from (load for each in operands(op) for load in shared_loads(each, size))
+        elif value.shape and math.prod(sizes(value.shape)) * _LEAST_SHARING <= size:
+            yield value
+
+    def rule(op: ops.Op) -> list[ops.Op] | None:
+        if not isinstance(op, ops.Loop) or not isinstance(op.range, ops.Steps) or op.breaks:
+            return None
+        factors = (inner.source for inner in op.body.ops if isinstance(inner, Pack | Stage))
+        tiles = (v for f in factors for v in shared_loads(f, math.prod(sizes(f.shape))))
+        found = _recipes(tiles, op.body, written)
+        return _one_ahead(op, found, ()) if found else None
+
+    # What products feed one another holds too many registers already.
+    is_chained = any(isinstance(op, Issue) and op.by_rows for op in walk(region))
+    return region if is_chained else rewrite(region, rule)
+
+
+def _recipes(
+    tiles: Iterable[Value], body: ops.Region, written: set[str]
+) -> dict[Value, list[ops.Op]]:
+    return {tile: recipe for tile in tiles if (recipe := _recipe(tile, body, written))}
 
 
 def _recipe(tile: Value, body: ops.Region, written: set[str]) -> list[ops.Op] | None:
@@ -74,26 +110,29 @@ def _recipe(tile: Value, body: ops.Region, written: set[str]) -> list[ops.Op] | 
     return None if varies or use_counts(body)[tile] > 1 else recipe
 
 
-def _one_ahead(loop: ops.Loop, over: ops.Steps, found: dict[Stage, list[ops.Op]]) -> list[ops.Op]:
-    def loads(number: Expr) -> tuple[list[ops.Op], tuple[Value, ...]]:
+def _one_ahead(
+    loop: ops.Loop, found: dict[Value, list[ops.Op]], first: Sequence[ops.Op]
+) -> list[ops.Op]:
+    """The operations `first` open each iteration, ahead of the loads for the next."""
+    over, tiles = loop.range, tuple(found)
+    assert isinstance(over, ops.Steps)
+
+    def loads(number: Expr, *exists: Condition) -> tuple[list[ops.Op], tuple[Value, ...]]:
         copies: list[ops.Op] = []
         values: dict[Value, Value] = {}
         for recipe in found.values():
             *before, load = (clone(op, values, {over.symbol: number}) for op in recipe)
             assert isinstance(load, ops.Load) and isinstance(load.access, PaddedAccess)
-            exists = *load.access.exists, less(number, over.stop)
-            copies += [*before, replace(load, access=replace(load.access, exists=exists))]
+            access = replace(load.access, exists=(*load.access.exists, *exists))
+            copies += [*before, replace(load, access=access)]
         return copies, tuple(values[tile] for tile in tiles)
 
-    tiles = tuple(stage.source for stage in found)
-    (prologue, inits), (ahead, yields) = loads(over.start), loads(over.symbol + 1)
-    stages = [
-        replace(stage, first=place == 0, last=place == len(found) - 1)
-        for place, stage in enumerate(found)
-    ]
-    moved = {*found, *(recipe[-1] for recipe in found.values())}
+    prologue, inits = loads(over.start, less(over.start, over.stop))
+    # The last iteration loads its own tiles again. A mask would send it down the slow path.
+    ahead, yields = loads(minimum(over.symbol + 1, over.stop - 1))
+    moved = {recipe[-1] for recipe in found.values()}
     body = ops.Region(
-        (*stages, *ahead, *(op for op in loop.body.ops if op not in moved)),
+        (*first, *ahead, *(op for op in loop.body.ops if op not in moved)),
         (*loop.body.params, *tiles),
         (*loop.body.yields, *yields),
     )

@@ -232,10 +232,14 @@ class Swizzled(Shared):
         # The pattern repeats, so whole periods of an offset need no instruction.
         columns = self.columns * SWIZZLE_ROWS // math.gcd(self.rows, SWIZZLE_ROWS)
         periods = [columns if axis == self.contiguous else SWIZZLE_ROWS for axis in range(2)]
+        # Nor does a step within a unit of 16 bytes, if it cannot carry.
+        along = self.contiguous
+        within = point[along] % self.vector
+        within *= not b.possible_bits(position[along]) & within
+        point = tuple(p - within * (axis == along) for axis, p in enumerate(point))
         near = [b.plus(place, p % n) for place, p, n in zip(position, point, periods, strict=True)]
         far = tuple(p - p % n for p, n in zip(point, periods, strict=True))
         plain = self.unswizzled(b, near)
         flipped = b.compute(prim.AND, b.compute(prim.SHR, plain, 3), self.width - VECTOR_BYTES)
-        return Address(
-            Space.SHARED, b.plus(self.base, b.compute(prim.XOR, plain, flipped)), self.offset(far)
-        )
+        base = b.plus(self.base, b.compute(prim.XOR, plain, flipped))
+        return Address(Space.SHARED, base, self.offset(far) + within * self.dtype.itemsize)

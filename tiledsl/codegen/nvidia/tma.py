@@ -14,7 +14,7 @@ from tiledsl.codegen.gpu.facts import SMALL, Facts
 from tiledsl.codegen.gpu.lanes import Operand
 from tiledsl.codegen.gpu.launch import TensorMap
 from tiledsl.codegen.gpu.masks import everywhere
-from tiledsl.codegen.gpu.memory import lower_store
+from tiledsl.codegen.gpu.memory import store
 from tiledsl.codegen.gpu.shared import Swizzled
 from tiledsl.codegen.gpu.staged import PaddedAccess, sizes
 from tiledsl.codegen.nvidia import instructions as nv
@@ -23,7 +23,7 @@ from tiledsl.ir import primitives as prim
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.conditions import all_of, at_most
 from tiledsl.ir.dtypes import DType, i32
-from tiledsl.ir.expr import ONE, Coord, Expr, maximum, minimum
+from tiledsl.ir.expr import ONE, Coord, Expr, Sym, as_expr, maximum, minimum
 from tiledsl.ir.layout import Digit, Layout, Point
 
 _MAX_RANK = 5
@@ -33,6 +33,7 @@ WARP_ROWS = 16
 STORE_BYTES = WARP_ROWS * 128
 """What a warp hands to the engine at a time."""
 _ACCUMULATOR_LANES = [Digit(4, 1, 2), Digit(8, 0, 1)]
+_FIRST_ROW = Sym("store#row")
 
 
 @dataclass(frozen=True)
@@ -153,8 +154,16 @@ def bulk_store(ctx: Context, engine: CopyEngine, op: ops.Store, buffers: int) ->
     ends_evenly = bounds.divisor(access.array.shape[box.axes[0]]) * itemsize % ALIGNMENT == 0
     # It clips at the far edges of the array, but faults on a corner before the near ones.
     starts = [at_most(0, corner) for corner in box.corner if bounds.lower(corner) < 0]
+    # A tile may end within the array, so each warp sees whether its own rows all exist.
+    tops = [top for top in layout.offsets(0, rows) if top % WARP_ROWS == 0]
+    height = tops[-1] + WARP_ROWS
+    own_rows = bounds.within(_FIRST_ROW, 0, max(rows - height, 0), WARP_ROWS)
     tests = [
-        everywhere(c, access.shape, bounds)
+        everywhere(
+            c.substitute({Coord(0): Coord(0) + _FIRST_ROW}),
+            (as_expr(height), access.shape[1]),
+            own_rows,
+        )
         for c in beyond_edges(access, (*access.when, *access.exists), bounds)
     ]
     if not ends_evenly:
@@ -167,12 +176,14 @@ def bulk_store(ctx: Context, engine: CopyEngine, op: ops.Store, buffers: int) ->
     b, tile = ctx.b, ctx.tile(op.value, layout) if op.value.shape == access.shape else None
     if tile is None:
         return False
-    interior = ctx.indices.test(all_of(*filter(None, tests), *starts))
+    first_row, _ = ctx.threads.position(layout, 2, of_lanes=False)
+    indices = ctx.indices.binding({_FIRST_ROW: first_row}, own_rows)
+    interior = indices.test(all_of(*filter(None, tests), *starts))
     with b.when(interior), ctx.scope():
         _through_buffers(ctx, engine, access, box, tile, buffers)
     if interior != TRUE:
         with b.when(b.compute(prim.NOT, interior)), ctx.scope():
-            lower_store(ctx, op)
+            store(ctx, access, tile)
     return True
 
 

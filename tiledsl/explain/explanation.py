@@ -21,6 +21,11 @@ class Explanation:
     blocks: Mapping[str, int]
     """Each block's size, by its loop variable."""
     grids: tuple[GridReport, ...]
+    workspace: int | None
+    """The bytes of scratch arrays, which are all that a call allocates besides its outputs.
+
+    None if their shapes are known only during the call.
+    """
 
     @property
     def seconds(self) -> float | None:
@@ -47,6 +52,8 @@ class Explanation:
             "blocks": wording.assigned(self.blocks),
             "fallbacks": str(len(self.fallbacks) or "none"),
         }
+        if self.workspace != 0:
+            facts["workspace"] = wording.size(self.workspace) if self.workspace else "varies"
         if len(self.grids) > 1 and self.seconds is not None:
             facts["predicted"] = wording.duration(self.seconds)
         return facts

@@ -35,6 +35,8 @@ def report(
     grids = [_grid(kernel, grid, made, choices.facts, target) for grid, made in pairs]
     chosen = choices.schedule.blocks
     blocks = {b.name: chosen[b.size] for b in plan.kernel.blocks if b.size in chosen}
+    if choices.structure.swapped:
+        blocks["swapped"] = 1
     if choices.structure.parts:
         blocks["splits"] = choices.structure.parts[1]
     return blocks, grids

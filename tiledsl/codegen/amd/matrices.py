@@ -47,7 +47,7 @@ def turned(unit: MatrixUnit) -> MatrixUnit | None:
     if not (a and b and acc) or unit.ns != (unit.m,):
         return None
     if unit.sparse:
-        return None
+        return unit if unit.a.bits == 16 else None
     if a != _transposed(b):
         return None
     acc = _transposed(acc)

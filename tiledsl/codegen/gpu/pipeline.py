@@ -129,6 +129,7 @@ class _Pipeliner:
         self._accesses: dict[Value, PaddedAccess] = {}
         self._homes: dict[tuple[Value, int | None], Value] = {}
         self._factors = {dot: (self._factor(dot.a, 1), self._factor(dot.b, 0)) for dot in self.dots}
+        self._places = {dot: self._home(dot.places, 0) for dot in self.dots if dot.places}
         for dot in self.dots:
             for operand in (dot.a, dot.b):
                 self._prefetch(operand)
@@ -154,9 +155,7 @@ class _Pipeliner:
             contiguous = 1 if along is None else along
         if is_left and not transposed and not isinstance(load, ops.Load):
             contiguous = None
-        if (value, contiguous) not in self._homes:
-            self._homes[value, contiguous] = self._home(value, contiguous)
-        return self._homes[value, contiguous], transposed
+        return self._home(value, contiguous), transposed
 
     def _is_widened(self, value: Value) -> bool:
         """Whether a tile is computed, element by element, from nothing but loads."""
@@ -171,7 +170,9 @@ class _Pipeliner:
         return isinstance(self._made.get(value), ops.Map) and from_memory(value)
 
     def _home(self, value: Value, contiguous: int | None) -> Value:
-        moved = replace(value)
+        if (value, contiguous) in self._homes:
+            return self._homes[value, contiguous]
+        self._homes[value, contiguous] = moved = replace(value)
         if contiguous is None:
             self._follow.setdefault(value, []).append(Pack(moved, value))
         elif not self._acquire(value, moved, contiguous, is_factor=True):
@@ -232,19 +233,18 @@ class _Pipeliner:
                 (a, a_transposed), (b, b_transposed) = self._factors[op]
                 flying = replace(op.result)
                 by_rows = len(self.dots) > 1 and any(home is None for _, home in self._homes)
-                kept.append(
-                    Issue(
-                        flying,
-                        a,
-                        b,
-                        op.acc,
-                        op.unit,
-                        (a_transposed, b_transposed),
-                        by_rows=by_rows,
-                        at=op.at,
-                    )
+                issue = Issue(
+                    flying,
+                    a,
+                    b,
+                    op.acc,
+                    op.unit,
+                    (a_transposed, b_transposed),
+                    by_rows=by_rows,
+                    places=self._places.get(op),
+                    at=op.at,
                 )
-                kept.append(Await((op.result,), (flying,), (a, b), at=op.at))
+                kept += [issue, Await((op.result,), (flying,), issue.inputs, at=op.at)]
             elif isinstance(op, ops.Load) and (acquire := self._acquires.get(op.result)):
                 fill = Fill(acquire.ring, (self._accesses[acquire.results[0]],))
                 kept += [fill, acquire, Fetch(op.result, acquire.results[0], at=op.at)]

@@ -33,7 +33,7 @@ class NvidiaBackend(GpuBackend):
     @staticmethod
     def driven(unit: MatrixUnit) -> MatrixUnit | None:
         """A warp takes 32 bytes from each of 16 rows of the left factor: on Turing, in pieces."""
-        if unit.acc.bits != 32 or unit.a.bits < 8 or unit.sparse:
+        if unit.acc.bits != 32 or unit.a.bits < 8:
             return None
         bits = unit.k * unit.a.bits // (2 if unit.sparse else 1)
         match unit.family, unit.m, bits:

@@ -59,6 +59,7 @@ class NvidiaBlock(BlockBuilder):
         self._synchronous = {op.result for op in issues}
         fetched = {op.source for op in consumer if isinstance(op, Fetch)}
         fetched |= {factor for op in issues for factor in (op.a, op.b)}
+        fetched |= {op.places for op in consumer if isinstance(op, Issue) and op.places}
         self._fetched = {
             op.ring for op in acquires if fetched.intersection(op.results) or any(op.clips)
         }

@@ -112,7 +112,7 @@ class PtxEmitter(Emitter):
         super().__init__(f, function, f.parameters[maps:], contract)
         self._tensor_maps = f.parameters[:maps]
         self.shared = f.cast("ptrtoint", shared, I32)
-        self._generation = int(re.sub(r"\D", "", target.llvm.cpu))
+        self.generation = int(re.sub(r"\D", "", target.llvm.cpu))
         """The number by which the PTX ISA says which chips have an instruction."""
 
     def place(self, statement: Statement, address: Address) -> str:
@@ -169,7 +169,7 @@ class PtxEmitter(Emitter):
 
     def atomic(self, op: lanes.Atomic) -> Value | None:
         dtype, type_ = op.result.dtype, held_as(op.result.dtype)
-        operation = _atomic_operation(op.kind, dtype, self._generation)
+        operation = _atomic_operation(op.kind, dtype, self.generation)
         if operation is None:
             return None
         swaps = op.kind in (AtomicKind.EXCHANGE, AtomicKind.COMPARE_EXCHANGE)

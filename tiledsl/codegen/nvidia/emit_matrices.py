@@ -77,7 +77,7 @@ def _mma(emitter: PtxEmitter, s: Statement, op: ptx.Mma) -> str:
     a, b, c = _words(emitter, s, op.a), _words(emitter, s, op.b), s.registers(emitter.values(op.c))
     operands = [braced(s.outputs), a, b, c, *_metadata(emitter, s, op.metadata)]
     # Blackwell is far slower unless it is promised that the places are in order.
-    sparse = ".sp" + "::ordered_metadata" * (emitter._generation >= 100) if op.metadata else ""
+    sparse = ".sp" + "::ordered_metadata" * (emitter.generation >= 100) if op.metadata else ""
     return f"mma{sparse}.sync.aligned.{op.shape}.row.col.{types} {', '.join(operands)};"
 
 

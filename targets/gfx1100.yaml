@@ -23,6 +23,7 @@ threads_per_core: 1024
 clock: 2.5 GHz
 bandwidth: 960 GB/s
 cache_bandwidth: 2.5 TB/s
+link_bandwidth: 8 GB/s
 vector_rate: 256
 
 provides:
@@ -55,3 +56,5 @@ sources:
     source: "Estimate: recalled from the maker's data sheet"
   - figures: [cache_bandwidth]
     source: "Estimate: about the ratio to main memory that microbenchmarks show on this generation"
+  - figures: [link_bandwidth]
+    source: "Estimate: memory that is not pinned passes through a buffer, well below PCIe's rate"

@@ -21,6 +21,7 @@ threads_per_core: 2048
 clock: 1.7 GHz
 bandwidth: 1638 GB/s
 cache_bandwidth: 3.5 TB/s
+link_bandwidth: 8 GB/s
 vector_rate: 256
 
 provides:
@@ -107,3 +108,5 @@ sources:
     source: "Estimate: recalled from the maker's data sheet"
   - figures: [cache_bandwidth]
     source: "Estimate: about the ratio to main memory that microbenchmarks show on this generation"
+  - figures: [link_bandwidth]
+    source: "Estimate: memory that is not pinned passes through a buffer, well below PCIe's rate"

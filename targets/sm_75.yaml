@@ -22,6 +22,7 @@ threads_per_core: 1024
 clock: 1.59 GHz
 bandwidth: 320 GB/s
 cache_bandwidth: 1.3 TB/s
+link_bandwidth: 8 GB/s
 vector_rate: 128
 
 provides:
@@ -50,3 +51,5 @@ sources:
     source: "Estimate: recalled from the maker's data sheet"
   - figures: [cache_bandwidth]
     source: "Estimate: about the ratio to main memory that microbenchmarks show on this generation"
+  - figures: [link_bandwidth]
+    source: "Estimate: memory that is not pinned passes through a buffer, well below PCIe's rate"

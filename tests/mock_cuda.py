@@ -43,7 +43,7 @@ class MockCuda:
     def __init__(self, real, capabilities=((9, 0), (9, 0)), cores=132):
         self._real, self._capabilities, self._cores = real, capabilities, cores
         self._status, self._local = real.CUresult, threading.local()
-        self._ok = real.CUresult.CUDA_SUCCESS
+        self._ok, self.memory = real.CUresult.CUDA_SUCCESS, 80 << 30
         self._libraries, self._kernels, self._limits, self._callbacks = [], [], {}, []
         self.allocations, self.encoded, self.launches, self.synchronized = {}, [], [], []
 
@@ -71,6 +71,15 @@ class MockCuda:
         values = {"MAJOR": major, "MINOR": minor, "COUNT": self._cores}
         values |= {"RATE": 3_201_000, "WIDTH": 6016}
         return self._ok, values[attribute.name.rpartition("_")[2]]
+
+    def cuDeviceGetName(self, length, device):
+        return self._ok, b"NVIDIA Mock".ljust(length, b"\0")
+
+    def cuDeviceTotalMem(self, device):
+        return self._ok, self.memory
+
+    def cuDeviceCanAccessPeer(self, device, peer):
+        return self._ok, 1
 
     def cuDevicePrimaryCtxRetain(self, device):
         return self._ok, Context(int(device), "primary")

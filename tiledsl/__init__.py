@@ -37,6 +37,7 @@ from tiledsl.language.scans import reduce, scan
 from tiledsl.language.shapes import broadcast_to, concatenate, flip, permute, reshape, stack
 from tiledsl.language.sorting import argsort, sort, topk
 from tiledsl.language.subscripts import take_along_axis
+from tiledsl.machine.inventory import devices
 from tiledsl.runtime.arrays.pycuda_arrays import pycuda_stream
 from tiledsl.runtime.kernel import Kernel, kernel
 
@@ -65,7 +66,7 @@ __all__ = [
     "Const", "In", "InOut", "Out", "Quantized", "Sorted", "Sparse24", "Unique",
     "bf16", "bool_", "f4e2m1", "f8e4m3", "f8e4m3fnuz", "f8e5m2", "f8e5m2fnuz", "f8e8m0", "f16",
     "f32", "f64", "i4", "i8", "i16", "i32", "i64", "nf4", "u4", "u8", "u16", "u32", "u64",
-    "Kernel", "dims", "from_source", "func", "kernel", "pycuda_stream", "target",
+    "Kernel", "devices", "dims", "from_source", "func", "kernel", "pycuda_stream", "target",
     "from_awq", "from_bitsandbytes", "from_gptq", "from_mxfp4", "prune24", "quantize", "sparse24",
     "blocks", "grid", "load", "scratch", "store", "unchecked",
     "atomic_add", "atomic_and", "atomic_compare_exchange", "atomic_exchange", "atomic_max",

@@ -56,6 +56,7 @@ FIGURES: dict[str, tuple[Form, str]] = {
     "clock": (_CLOCK, "The clock under load."),
     "bandwidth": (_SPEED, "Of main memory."),
     "cache_bandwidth": (_SPEED, "Of the last cache, for all cores together."),
+    "link_bandwidth": (_SPEED, "Of copies between the host's ordinary memory and a GPU's."),
     "vector_rate": (_RATE, "f32 operations for each clock of one core, without matrix units."),
     "dtypes": (Many(Choice(_STORED_DTYPE)), "The element types that arrays may have, if not all."),
 }

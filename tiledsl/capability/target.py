@@ -132,6 +132,8 @@ class Target:
     """Of main memory, in bytes a second."""
     cache_bandwidth: float = 0
     """Of the last cache, for all cores together."""
+    link_bandwidth: float = field(default=0, compare=False)
+    """Of copies between the host's ordinary memory and a GPU's. No code depends on it."""
     vector_rate: float = 0
     """`f32` operations for each clock of one core, without matrix units. A multiply-add is two."""
     dtypes: tuple[DType, ...] | None = None

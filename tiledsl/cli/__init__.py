@@ -7,11 +7,12 @@ from typing import Annotated
 
 import typer
 
-from tiledsl.cli import cache, check, compile, explain, export, targets, test
+from tiledsl.cli import cache, check, compile, devices, explain, export, targets, test
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command("check")(check.check)
 app.command("compile")(compile.compile_kernel)
+app.command("devices")(devices.devices)
 app.command("explain")(explain.explain_kernel)
 app.command("export")(export.export_kernel)
 app.command("test")(test.test)

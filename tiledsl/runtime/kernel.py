@@ -7,7 +7,7 @@ import operator
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
@@ -17,6 +17,7 @@ from tiledsl.errors import ArgumentError, TargetError
 from tiledsl.formats.passing import returned, taken_apart
 from tiledsl.frontend import Definition
 from tiledsl.runtime.arguments import bind, by_name
+from tiledsl.runtime.arrays import NUMPY
 from tiledsl.runtime.arrays.cuda_arrays import is_a
 from tiledsl.runtime.backends import backend_for
 from tiledsl.runtime.calls import Planner, Specializations, interpret, problem_of
@@ -33,13 +34,14 @@ from tiledsl.runtime.warm import MISS, Replays
 if TYPE_CHECKING:
     from tiledsl.codegen.backend import Plan, Problem
     from tiledsl.explain.explanation import Explanation
+    from tiledsl.machine.placing import Placer
     from tiledsl.runtime.stages import Specialization
 
 Function = Callable[..., object]
 RuleFunction = TypeVar("RuleFunction", bound=Function)
 TargetName = str | os.PathLike[str] | Target
 
-REFERENCE = "numpy"
+REFERENCE, AUTO = "numpy", "auto"
 MOST_VARIANTS = 256
 
 
@@ -64,6 +66,7 @@ class _Options:
     """None follows the arrays."""
     simulate: bool = False
     reference: bool = False
+    auto: bool = False
     pins: tuple[tuple[str, int], ...] = ()
     plain: bool = False
     """It takes sparse and quantized arguments only once they are taken apart."""
@@ -101,6 +104,8 @@ class Kernel:
             return result
         if (result := replays.try_python_key(args, kwargs)) is not MISS:
             return result
+        if self._options.auto:
+            return self._call_anywhere(args, kwargs)
         if self.definition.signature.formatted and not self._options.plain:
             return self._call_formatted(args, kwargs)
         with self._naming_errors():
@@ -112,14 +117,18 @@ class Kernel:
     def on(self, target: TargetName, simulate: bool = False) -> Kernel:
         """This kernel for a named target, or run as Python for `"numpy"`.
 
+        `"auto"` sends NumPy's arrays to the device that is predicted fastest, copies included.
         With `simulate`, the code for a GPU runs on this CPU.
         """
         if is_traced():
             return self._traced().on(target, simulate)
-        if isinstance(target, str) and target.lower() == REFERENCE:
+        if isinstance(target, str) and (word := target.lower()) in (REFERENCE, AUTO):
             if simulate:
                 raise TargetError(f'only a GPU can be simulated, not "{target}"')
-            return self._variant(_Options(reference=True, pins=self._options.pins))
+            pins = self._options.pins
+            return self._variant(
+                _Options(reference=word == REFERENCE, auto=word == AUTO, pins=pins)
+            )
         loaded = load_target(target)
         if simulate and loaded.backend == "cpu":
             raise TargetError(f"only a GPU can be simulated, not {loaded}")
@@ -212,7 +221,7 @@ class Kernel:
 
     def __repr__(self) -> str:
         options = self._options
-        place = REFERENCE if options.reference else options.target
+        place = REFERENCE if options.reference else AUTO if options.auto else options.target
         where = f" on {'simulated ' * options.simulate}{place}" if place else ""
         pins = "".join(f" {name}={size}" for name, size in options.pins)
         return f"<kernel {self.definition.name}{where}{pins}>"
@@ -228,6 +237,25 @@ class Kernel:
         from tiledsl.runtime.pytorch.dispatch import divert
 
         return divert(self, self._family.rule, arguments)
+
+    def _call_anywhere(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Any:
+        signature, device = self.definition.signature, None
+        with self._naming_errors():
+            plain = taken_apart(signature, by_name(signature, args, kwargs), None)
+            # Only NumPy's arrays travel. A tensor may be a fake one, so it is not even bound.
+            if not any(is_a(argument, "torch", "Tensor") for argument in plain.values()):
+                call = bind(signature, plain)
+                if all(view.library is NUMPY for view in call.views.values()):
+                    device = self._placer.device_for(call, lambda t: self._planned(t, args, kwargs))
+        with device._entered() if device else nullcontext():
+            options = _Options(device.target if device else None, pins=self._options.pins)
+            return self._variant(options)(*args, **kwargs)
+
+    @functools.cached_property
+    def _placer(self) -> Placer:
+        from tiledsl.machine.placing import Placer
+
+        return Placer()
 
     def _call_formatted(self, args: tuple[object, ...], kwargs: Mapping[str, object]) -> Any:
         signature = self.definition.signature

@@ -128,16 +128,16 @@ def choose_processor(call: Call, target: Target | None, simulate: bool) -> Proce
                 "but is another library's array on the CPU"
             )
     if family == "amd":
-        return _amd(hip.current_device(), target)
-    return _gpu(driver.current_device(), target)
+        return amd_gpu(hip.current_device(), target)
+    return nvidia_gpu(driver.current_device(), target)
 
 
 def gpu_of(library: Library, target: Target | None = None) -> Gpu:
     """The GPU that holds this library's arrays."""
     assert library.device is not None
     if library.api is hip:
-        return _amd(hip.device(library.device), target)
-    return _gpu(driver.device(library.device), target)
+        return amd_gpu(hip.device(library.device), target)
+    return nvidia_gpu(driver.device(library.device), target)
 
 
 @functools.cache
@@ -156,7 +156,7 @@ def _host(target: Target) -> Host:
 
 
 @functools.lru_cache(maxsize=64)
-def _gpu(device: driver.Device, target: Target | None) -> Gpu:
+def nvidia_gpu(device: driver.Device, target: Target | None) -> Gpu:
     major, minor = device.capability
     if target is None:
         target = target_for_compute_capability(major, minor)
@@ -171,7 +171,7 @@ def _gpu(device: driver.Device, target: Target | None) -> Gpu:
 
 
 @functools.lru_cache(maxsize=64)
-def _amd(device: hip.Device, target: Target | None) -> Gpu:
+def amd_gpu(device: hip.Device, target: Target | None) -> Gpu:
     target = target or load_target(device.chip)
     if target.llvm.cpu != device.chip:
         raise DeviceError(

@@ -1,0 +1,1 @@
+"""This machine's devices: what they are, how fast they are, and which suits a call."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
@@ -129,6 +130,7 @@ class Captures:
     values: tuple[Value, ...]
 
     @staticmethod
+    @functools.lru_cache(maxsize=256)
     def of(grid: ops.Grid, kernel: ops.Kernel) -> Captures:
         symbols = traversal.free_symbols(grid) - {block.size for block in kernel.blocks}
         return Captures(

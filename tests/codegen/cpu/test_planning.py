@@ -81,3 +81,11 @@ def test_a_large_pin_on_a_small_array_takes_little_memory():
     x = np.ones((9, 7), np.float32)
     y = accepted.linear.schedule(m=2**20, n=2**20)(x, x)
     np.testing.assert_allclose(y, 7, rtol=1e-6)
+
+
+def test_close_lengths_share_a_plan_and_all_give_right_values(linear):
+    assert len({linear(M=n, N=64, K=64) for n in range(513, 1025)}) == 16
+    w = np.arange(35, dtype=np.float32).reshape(5, 7)
+    for rows in (33, 34, 65, 68):
+        x = np.arange(rows * 7, dtype=np.float32).reshape(rows, 7)
+        np.testing.assert_array_equal(accepted.linear(x, w), x @ w.T)

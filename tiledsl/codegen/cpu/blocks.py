@@ -57,6 +57,8 @@ class Sizer:
         self._start_up: dict[Sym, int] = {}
         self._packing: dict[Sym, int] = {}
         """For a block of a product's rows, how many of them take as long as packing does."""
+        self._columns: set[Sym] = set()
+        """Those of a product's columns, which may end within a panel if they are short."""
         self._streams: dict[Shape, set[Sym]] = {}
         """For the shape of an access, the blocks that run along adjacent elements."""
 
@@ -92,6 +94,8 @@ class Sizer:
     def _even(self, block: Sym, count: int) -> int:
         """The least size that cuts the loop into at most `count` blocks."""
         step = self._steps[block] if count > 1 else self._groups[block]
+        if block in self._columns and self._lengths[block] < 2 * count * step:
+            step = math.lcm(self._groups[block], math.gcd(step, _LINE))
         return -(-self._lengths[block] // (count * step)) * step
 
     def _limit(self, extent: Expr, most: int, step: int) -> None:
@@ -125,6 +129,7 @@ class Sizer:
         self._start_up.update(dict.fromkeys(self._blocks([height]), 2 * shape.height))
         self._packing.update(dict.fromkeys(self._blocks([height]), 4 * shape.height))
         self._start_up.update(dict.fromkeys(self._blocks([width]), _NEW_COLUMNS))
+        self._columns.update(self._blocks([width]))
 
     def _fit_rows(self, dot: ops.Dot) -> None:
         """The few rows stay in the first cache. Long steps leave codes and scales no tails."""

@@ -38,6 +38,11 @@ class Chip:
         return self.has("avx512bw")
 
     @property
+    def widest_atomic(self) -> int:
+        """The bytes that it can compare and exchange at once. Early x86-64 chips lack 16."""
+        return 16 if self.has("avx2") or self.has("neon") else 8
+
+    @property
     def has_fma(self) -> bool:
         return self.has("fma") or self.has("neon")
 

@@ -21,7 +21,7 @@ from tiledsl.codegen.cpu.fusion import Fusion, hoist_reductions
 from tiledsl.codegen.cpu.lookahead import upcoming
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.panels import Reuse
-from tiledsl.codegen.cpu.ranges import bind_iteration, iteration_count, product
+from tiledsl.codegen.cpu.ranges import Iteration, bind_iteration, iteration_count, product
 from tiledsl.codegen.cpu.statements import Statements
 from tiledsl.codegen.cpu.symbols import Symbols
 from tiledsl.codegen.cpu.tiles import Tiles
@@ -94,16 +94,16 @@ class GridLowering:
         f.ret()
         self._measure()
 
-    def reuse(self, op: ops.Dot, loops: Sequence[ops.Range]) -> Reuse | None:
+    def reuse(self, op: ops.Dot, loops: Sequence[Iteration]) -> Reuse | None:
         key = self._panel_key(op)
         if key is None:
             return None
-        fresh, source = self._fresh, upcoming(self._tiles, op.b, [*self._grid.ranges, *loops])
-        numbered = [over for over in loops if isinstance(over, ops.Spans) and over.start in key]
-        if not numbered:
-            return Reuse(key, ONE, ZERO, fresh, source)
-        slots = self._own.panels
-        return Reuse(key, slots, minimum(numbered[-1].number, slots - 1), fresh, source)
+        source = upcoming(self._tiles, op.b, [*self._grid.ranges, *(loop.over for loop in loops)])
+        slots, slot = ONE, ZERO
+        for loop in (loop for loop in loops if {*loop.over.symbols} & {*key}):
+            slots = self._own.panels
+            slot = minimum(slot * minimum(loop.count, slots) + loop.number, slots - 1)
+        return Reuse(key, slots, self._symbols.computed(slot), self._fresh, source)
 
     def check_in(self, body: ops.Region) -> None:
         """Pays for one iteration of `body`, and polls if the fuel has run out."""

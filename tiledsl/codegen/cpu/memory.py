@@ -69,7 +69,7 @@ class Accesses:
             value = self._masked_load(ll.Vector(type_, lanes), self.address(memory, start), mask)
         elif mask and picks:
             (value,) = f.choose(
-                self._all(mask),
+                self.all(mask),
                 lambda: [self._window(memory, start, picks)],
                 lambda: [self._gather(memory, offset, lanes, mask)],
             )
@@ -142,7 +142,7 @@ class Accesses:
         if self._chip.has_masks:
             return self._masked("load", type_, address, mask)
         return self._f.choose(
-            self._all(mask),
+            self.all(mask),
             lambda: [self._f.load(type_, address, 1)],
             lambda: [self._masked("load", type_, address, mask)],
         )[0]
@@ -154,9 +154,9 @@ class Accesses:
         if self._chip.has_masks:
             partly()
         else:
-            self._f.choose(self._all(mask), lambda: self._f.store(value, address, 1), partly)
+            self._f.choose(self.all(mask), lambda: self._f.store(value, address, 1), partly)
 
-    def _all(self, mask: ll.Value) -> ll.Value:
+    def all(self, mask: ll.Value) -> ll.Value:
         if not is_vector(mask):
             return mask
         return self._f.intrinsic("vector.reduce.and", ll.I1, mask, overloads=[mask.type])

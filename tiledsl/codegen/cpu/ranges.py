@@ -6,6 +6,7 @@ Bounds may be loaded, and lie more than 2**63 apart, so distances are taken as u
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 
 from tiledsl.codegen.cpu.symbols import Symbols
 from tiledsl.codegen.llvm import types as ll
@@ -14,6 +15,15 @@ from tiledsl.ir.expr import Expr, as_expr, maximum, minimum
 
 _VAST = 1 << 62
 """Counts stop here, which no launch lives to reach."""
+
+
+@dataclass(frozen=True)
+class Iteration:
+    """Which of the `count` iterations of a loop is running."""
+
+    over: ops.Range
+    number: Expr
+    count: Expr
 
 
 def iteration_count(symbols: Symbols, over: ops.Range) -> Expr:

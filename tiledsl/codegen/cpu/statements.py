@@ -7,13 +7,13 @@ from contextlib import contextmanager
 from typing import Protocol
 
 from tiledsl.codegen.cpu import copies, reductions
-from tiledsl.codegen.cpu.atomics import atomic
+from tiledsl.codegen.cpu.atomics import atomic, atomic_at
 from tiledsl.codegen.cpu.dots import dot, result_axis
 from tiledsl.codegen.cpu.fusion import Elementwise, Fusion
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Strip
 from tiledsl.codegen.cpu.panels import Reuse
-from tiledsl.codegen.cpu.ranges import bind_iteration, iteration_count
+from tiledsl.codegen.cpu.ranges import Iteration, bind_iteration, iteration_count
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.cpu.workspace import last_axis
 from tiledsl.codegen.llvm import types as ll
@@ -30,7 +30,7 @@ class Launch(Protocol):
 
     @property
     def thin(self) -> Mapping[Expr, int]: ...
-    def reuse(self, op: ops.Dot, loops: Sequence[ops.Range]) -> Reuse | None: ...
+    def reuse(self, op: ops.Dot, loops: Sequence[Iteration]) -> Reuse | None: ...
     def check_in(self, body: ops.Region) -> None: ...
     def inner_programs(self, grid: ops.Grid, body: Callable[[], None]) -> None: ...
 
@@ -41,7 +41,7 @@ class Statements:
         self._f = tiles.f
         self._fusion = fusion
         self._launch = launch
-        self._loops: list[ops.Range] = []
+        self._loops: list[Iteration] = []
         self._blank: dict[Value, ll.Value] = {}
 
     def region(self, region: ops.Region, at_end: Callable[[], None] = lambda: None) -> None:
@@ -64,7 +64,7 @@ class Statements:
             case ops.Store():
                 copies.store(tiles, op)
             case ops.Atomic(result) if not result.shape:
-                tiles.scalars[result] = atomic(tiles, op, None)
+                tiles.scalars[result] = atomic_at(tiles, op, ())
             case ops.Atomic(result):
                 atomic(tiles, op, self._define(result) if self._fusion.is_used(result) else None)
             case ops.Reduce():
@@ -139,8 +139,9 @@ class Statements:
             self._launch.check_in(body)
             outer = self._loops
             if op.range and iterations:
-                bind_iteration(tiles.symbols, op.range, tiles.symbols.name(state[0]), iterations)
-                self._loops = [*outer, op.range]
+                number = tiles.symbols.name(state[0])
+                bind_iteration(tiles.symbols, op.range, number, iterations)
+                self._loops = [*outer, Iteration(op.range, number, iterations)]
             self._take(body.params, slots)
             self._blank.update((param, f.compare("eq", state[0], 0)) for param in blank)
             self.region(body, at_end)

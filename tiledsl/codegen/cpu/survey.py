@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Mapping
 
@@ -24,6 +25,12 @@ def shapes(op: ops.Op) -> list[Shape]:
     return [*made, op.access.shape] if isinstance(op, ops.Store) else made
 
 
+@functools.lru_cache(maxsize=256)
+def _lengths(grid: ops.Grid) -> frozenset[Expr]:
+    """Those of the axes of its arrays."""
+    return frozenset(size for array in arrays(grid) for size in array.shape)
+
+
 class Survey:
     """Of one outermost grid."""
 
@@ -34,9 +41,8 @@ class Survey:
         self.work = 0
         """In operations on single elements."""
         self._sizes = sizes
-        shaped = (size for array in arrays(grid) for size in array.shape)
         self._guess = max(
-            [_UNKNOWN_COUNT, *(bounds.capacity(size.substitute(sizes)) for size in shaped)]
+            [_UNKNOWN_COUNT, *(bounds.capacity(size.substitute(sizes)) for size in _lengths(grid))]
         )
         self._region(ops.Region((grid,)), bounds, 1)
 
@@ -45,9 +51,11 @@ class Survey:
         return -(-self.lengths[over] // size)
 
     def _region(self, region: ops.Region, bounds: Bounds, times: int) -> None:
+        seen: set[Expr] = set()
         for op in region.ops:
-            for shape in shapes(op):
-                for extent in shape:
+            for extent in (extent for shape in shapes(op) for extent in shape):
+                if extent not in seen:
+                    seen.add(extent)
                     size = bounds.capacity(extent.substitute(self._sizes))
                     self.capacities[extent] = max(self.capacities.get(extent, 1), size)
             self.work += times * self._cost(op)

@@ -14,9 +14,9 @@ from tiledsl.codegen.cpu.memory import prefetch
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
-from tiledsl.ir.conditions import less
+from tiledsl.ir.conditions import equal, less
 from tiledsl.ir.dtypes import DType, bf16, f32, i8, i16, i32, u8
-from tiledsl.ir.expr import ZERO, Expr, cdiv
+from tiledsl.ir.expr import ZERO, Expr, cdiv, maximum
 
 _UNROLL = 4
 _LARGEST_PANEL = 768 << 10
@@ -52,12 +52,13 @@ class VectorEngine:
         )
 
     def multiply(self, band: Band) -> None:
-        nests, done = self._tiles.nests, ZERO
-        for height in (self.geometry.height, 2, 1):
-            count = self._tiles.symbols.computed((band.rows - done) // height)
-            with nests.counting(count) as step:
-                self._sweep(band, done + step * height, height)
-            done += count * height
+        """One or two rows would leave the units idle, so the last rows go in two short tiles."""
+        tall, short, rows = self.geometry.height, self.geometry.height - 2, band.rows
+        shorts = (tall - (rows - 1) % tall - 1) // (tall - short)
+        talls = self._tiles.symbols.computed(cdiv(maximum(rows - shorts * short, 0), tall))
+        for height, start, stop in ((tall, ZERO, talls * tall), (short, talls * tall, rows)):
+            with self._tiles.nests.counting(stop, start, height) as row:
+                self._sweep(band, row, height)
 
     def _sweep(self, band: Band, row: Expr, height: int) -> None:
         tiles, lanes, group = self._tiles, self._tiles.chip.lanes, self.geometry.group
@@ -74,6 +75,7 @@ class VectorEngine:
                 emit(cdiv(band.depth, group)),
                 address(band.c, band.c.offset((row, vector * lanes))),
                 emit(band.c.strides[0]),
+                emit(band.rows - 1 - row),
                 band.accumulate,
                 tiles.f.select(tiles.symbols.holds(less(vector, 1)), next_rows, 2 * CACHE_LINE),
                 band.ahead.record,
@@ -85,17 +87,19 @@ class VectorEngine:
         vectors = cdiv(band.columns, lanes)
         with tiles.nests.counting(vectors // self._vectors) as panel:
             call(panel * self._vectors, self._vectors)
-        if self._vectors > 1:
-            with tiles.nests.counting(vectors, vectors // self._vectors * self._vectors) as vector:
-                call(vector, 1)
+        for rest in range(1, self._vectors):
+            with tiles.f.when(tiles.symbols.holds(equal(vectors % self._vectors, rest))):
+                call(vectors - rest, rest)
 
     def _build(self, f: Function, total: DType, rows: int, vectors: int) -> None:
         """A word is as wide as an element of the sums. `a` is prefetched `a_ahead` bytes on."""
-        a, a_stride, panel, depth, c, c_stride, accumulate, a_ahead, cursor = f.parameters
+        a, a_stride, panel, depth, c, c_stride, last, accumulate, a_ahead, cursor = f.parameters
         word, lanes, width = ll.stored_as(total), self._tiles.chip.lanes, self.geometry.width
         vector = ll.Vector(word, lanes)
-        a_rows = [f.offset(a, f.mul(a_stride, row), word) for row in range(rows)]
-        c_rows = [f.offset(c, f.mul(c_stride, row), word) for row in range(rows)]
+        # A row past the `last` repeats it. Both then write the same values to the same place.
+        numbers = [f.lanewise("umin", last, ll.constant(ll.I64, row)) for row in range(rows)]
+        a_rows = [f.offset(a, f.mul(a_stride, row), word) for row in numbers]
+        c_rows = [f.offset(c, f.mul(c_stride, row), word) for row in numbers]
         places = [f.offset(row, place, vector) for row in c_rows for place in range(vectors)]
 
         def step(k: ll.Value, totals: Sequence[ll.Value]) -> list[ll.Value]:
@@ -110,7 +114,7 @@ class VectorEngine:
         for place in places[:: max(CACHE_LINE // (lanes * total.itemsize), 1)]:
             prefetch(f, place)
         totals, done = [ll.zero(vector)] * len(places), ll.constant(ll.I64, 0)
-        if (rows, vectors) == (self.geometry.height, self._vectors):
+        if rows == self.geometry.height and 2 * vectors > self._vectors:
             line = CACHE_LINE // total.itemsize
             with f.loop(0, f.sub(depth, line - 1), line, totals) as lines:
                 for a_row in a_rows:

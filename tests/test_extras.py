@@ -17,7 +17,7 @@ def test_the_command_for_an_extra_installs_its_packages_into_this_python(extra):
     assert shlex.split(extras.advice(extra)) == [sys.executable, "-m", "pip", "install", *packages]
 
 
-@pytest.mark.parametrize(("extra", "package"), [("testing", "hypothesis")])
+@pytest.mark.parametrize(("extra", "package"), [("torch", "torch"), ("testing", "hypothesis")])
 def test_a_missing_extra_names_that_command(extra, package, monkeypatch):
     monkeypatch.setitem(sys.modules, package, None)
     monkeypatch.delitem(sys.modules, f"tiledsl.{extra}", raising=False)

@@ -19,24 +19,18 @@ from tiledsl.formats.checkpoints import from_awq, from_bitsandbytes, from_gptq, 
 from tiledsl.formats.quantized import quantize
 from tiledsl.formats.sparse import prune24, sparse24
 from tiledsl.frontend.source import from_source
-from tiledsl.language.atomics import (
-    atomic_add, atomic_and, atomic_compare_exchange, atomic_exchange, atomic_max, atomic_min,
-    atomic_or, atomic_xor,
-)  # fmt: skip
-from tiledsl.language.creation import arange, full, ones, zeros, zeros_like
 from tiledsl.language.elementwise import FUNCTIONS as _FUNCTIONS
-from tiledsl.language.elementwise import cdiv, clip, where
 from tiledsl.language.helpers import func, target
 from tiledsl.language.loops import blocks, grid
-from tiledsl.language.matmul import dot
-from tiledsl.language.memory import load, scratch, store, unchecked
+from tiledsl.language.memory import scratch, store, unchecked
 from tiledsl.language.operands import dims
-from tiledsl.language.random import rand, randn
-from tiledsl.language.reductions import all, any, argmax, argmin, cumsum, max, min, prod, sum
+from tiledsl.language.public import (
+    all, any, arange, argmax, argmin, argsort, atomic_add, atomic_and, atomic_compare_exchange,
+    atomic_exchange, atomic_max, atomic_min, atomic_or, atomic_xor, broadcast_to, cdiv, clip,
+    concatenate, cumsum, dot, flip, full, load, max, min, ones, permute, prod, rand, randn, reshape,
+    sort, stack, sum, take_along_axis, topk, where, zeros, zeros_like,
+)  # fmt: skip
 from tiledsl.language.scans import reduce, scan
-from tiledsl.language.shapes import broadcast_to, concatenate, flip, permute, reshape, stack
-from tiledsl.language.sorting import argsort, sort, topk
-from tiledsl.language.subscripts import take_along_axis
 from tiledsl.machine.inventory import devices
 from tiledsl.runtime.arrays.pycuda_arrays import pycuda_stream
 from tiledsl.runtime.kernel import Kernel, kernel

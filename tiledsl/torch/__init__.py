@@ -1,11 +1,8 @@
 """Differentiable layers over `tiledsl.kernels`, and a kernel's call as a torch operator."""
 
-from importlib.util import find_spec as _find_spec
+from tiledsl import extras as _extras
 
-if _find_spec("torch") is None:
-    raise ModuleNotFoundError(
-        "tiledsl.torch needs torch: pip install 'tiledsl[torch]'", name="torch"
-    )
+_extras.require("torch", "tiledsl.torch", extra="torch")
 
 from tiledsl.torch._layers import (
     attention,

@@ -14,7 +14,7 @@ import os
 import re
 import stat
 import tempfile
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -81,9 +81,17 @@ def digest(parts: Iterable[str | bytes]) -> str:
 @functools.cache
 def source_fingerprint() -> str:
     """Stands in for a format version: any change to tiledsl makes every entry unreachable."""
-    package = Path(__file__).parent
-    files = sorted(file for file in package.rglob("*") if file.suffix in (".py", ".lark"))
-    return digest(file.read_bytes() for file in files)
+    return digest(_sources(os.path.dirname(__file__)))
+
+
+def _sources(folder: str) -> Iterator[bytes]:
+    """Every process reads them all, and `pathlib` would take three times as long."""
+    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
+        if entry.name.endswith((".py", ".lark")):
+            with open(entry, "rb", buffering=0) as file:
+                yield file.read()
+        elif entry.is_dir() and entry.name != "__pycache__":
+            yield from _sources(entry.path)
 
 
 def cached_bytes(kind: str, parts: Iterable[str | bytes], build: Callable[[], bytes]) -> bytes:

@@ -11,10 +11,10 @@ from programs import accepted, rejected
 import tiledsl as tile
 from tiledsl import In, Out, capability, f32, frontend
 from tiledsl.check import Proofs, prove
-from tiledsl.check.proofs import MemoryOp
 from tiledsl.check.samples import sample_problem
 from tiledsl.check.solver import Solver
 from tiledsl.ir import ops
+from tiledsl.ir.proofs import MemoryOp
 from tiledsl.ir.traversal import walk
 from tiledsl.runtime.backends import backend_for
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from checking.enumeration import Enumerator
 from checking.generator import generate
 from tiledsl import capability, check, frontend
-from tiledsl.check.proofs import MemoryOp
+from tiledsl.ir.proofs import MemoryOp
 from tiledsl.ir.traversal import walk
 
 LARGEST_REPLAY = 300

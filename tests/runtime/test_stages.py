@@ -39,7 +39,8 @@ def shifted(x: tile.In[tile.f32, N], y: tile.Out[tile.f32, N]):
         y[n] = alias(x[n])
 
 print(shifted(np.ones(100, np.float32)).sum())
-print(*sorted({"z3", "lark", "torch", "hypothesis", "rich", "typer"} & set(sys.modules)))
+slow = {"tiledsl.check", "z3", "lark", "torch", "hypothesis", "rich", "typer"}
+print(*sorted(slow & set(sys.modules)))
 """
 
 

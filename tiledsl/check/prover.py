@@ -10,11 +10,11 @@ from tiledsl.check.coverage import coverage
 from tiledsl.check.determinism import is_deterministic, unordered_effects, without_doubts
 from tiledsl.check.judge import Judge
 from tiledsl.check.model.reading import Model, read
-from tiledsl.check.proofs import Proofs, Waiver
 from tiledsl.check.races import races
 from tiledsl.check.solver import Solver
 from tiledsl.errors import Diagnostic
 from tiledsl.ir import ops
+from tiledsl.ir.proofs import Proofs, Waiver
 from tiledsl.ir.types import Role
 
 

@@ -9,7 +9,6 @@ from typing import Any, cast
 
 from tiledsl import capability, frontend
 from tiledsl.capability import Target
-from tiledsl.check.proofs import Proofs, Waiver
 from tiledsl.check.prover import Prover, distinct
 from tiledsl.check.samples import fixed_elements, sample_problem
 from tiledsl.codegen.backend import Backend, Problem
@@ -19,6 +18,7 @@ from tiledsl.frontend import Binding, Definition
 from tiledsl.frontend.signature import REQUIRED
 from tiledsl.ir import ops
 from tiledsl.ir.printer import to_text
+from tiledsl.ir.proofs import Proofs, Waiver
 from tiledsl.ir.traversal import walk
 
 _COLOURS = {"error": "crimson", "warning": "orange", "note": "grey"}

@@ -11,7 +11,6 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
-from tiledsl import check
 from tiledsl.capability import Target, load_target
 from tiledsl.errors import ArgumentError, TargetError
 from tiledsl.formats.passing import returned, taken_apart
@@ -32,6 +31,7 @@ from tiledsl.runtime.staging import Staged
 from tiledsl.runtime.warm import MISS, Replays
 
 if TYPE_CHECKING:
+    from tiledsl.check import Report
     from tiledsl.codegen.backend import Plan, Problem
     from tiledsl.explain.explanation import Explanation
     from tiledsl.machine.placing import Placer
@@ -182,10 +182,12 @@ class Kernel:
             member._forget_plans()
         return self.schedule(**winner)
 
-    def check(self, target: TargetName | None = None) -> check.Report:
+    def check(self, target: TargetName | None = None) -> Report:
         """Checks it for all sizes, with constants at their defaults. It needs no device."""
+        from tiledsl.check import report
+
         loaded = load_target(target) if target else self._options.target or host_target()
-        return check.report(self.definition, loaded, backend_for(loaded), self._pins)
+        return report(self.definition, loaded, backend_for(loaded), self._pins)
 
     def compile(self, target: TargetName, /, *args: Any, **kwargs: Any) -> Compilation:
         """Compiles it for arrays like these, wherever they are. It needs no device."""

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import asdict, dataclass, replace
 
-from tiledsl import cache, capability, check, frontend
+from tiledsl import cache, capability, frontend
 from tiledsl.capability import Target
 from tiledsl.capability.requirement import demands
 from tiledsl.codegen.backend import Backend, Code, Plan, Problem
@@ -20,6 +20,7 @@ from tiledsl.frontend import Binding, Definition
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.printer import to_text
+from tiledsl.ir.proofs import Proofs
 from tiledsl.ir.verifier import verify
 from tiledsl.numerics.reproducible import make_reproducible
 from tiledsl.runtime.backends import backend_for
@@ -140,14 +141,16 @@ def _leading_parts(definition: Definition, binding: Binding) -> dict[str, tuple[
     return {name: dims for name, dims in parts.items() if len(dims) > 1}
 
 
-def _proved(kernel: ops.Kernel) -> check.Proofs:
+def _proved(kernel: ops.Kernel) -> Proofs:
     def build() -> bytes:
         # Code is all but sure to be missing too, and LLVM can load while the solver runs.
         worker.start()
+        from tiledsl import check
+
         return check.prove(kernel).to_json().encode()
 
     parts = to_text(kernel), *_wording(kernel)
-    return check.Proofs.from_json(cache.cached_bytes("proofs", parts, build))
+    return Proofs.from_json(cache.cached_bytes("proofs", parts, build))
 
 
 def _wording(kernel: ops.Kernel) -> Iterator[str]:
@@ -162,7 +165,7 @@ def _refuse_errors(diagnostics: Iterable[Diagnostic], kernel: ops.Kernel, target
         raise KernelError(replace(d, kernel=kernel.name, target=target.name) for d in errors)
 
 
-def _refuse_unsafe_aliases(binding: Binding, aliased: check.Proofs, apart: check.Proofs) -> None:
+def _refuse_unsafe_aliases(binding: Binding, aliased: Proofs, apart: Proofs) -> None:
     """A finding that appears only when two arguments are one array is the caller's fault."""
     if not apart.ok:
         return

@@ -9,7 +9,6 @@ from tiledsl.check.model.intervals import Interval
 from tiledsl.check.model.logic import TRUE, both, inside, join, map_atoms, within
 from tiledsl.check.model.places import Place
 from tiledsl.check.model.vocabulary import Unknown, Vocabulary
-from tiledsl.check.proofs import MemoryOp
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.conditions import Compare, Condition, Junction, Relation, equal
 from tiledsl.ir.dtypes import DType, bool_, i64, integer_range
@@ -26,6 +25,7 @@ from tiledsl.ir.expr import (
     maximum,
     minimum,
 )
+from tiledsl.ir.proofs import MemoryOp
 from tiledsl.ir.traversal import walk
 from tiledsl.ir.types import Shape, Value
 

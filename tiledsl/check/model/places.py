@@ -6,10 +6,10 @@ from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 
 from tiledsl.check.model.logic import conjuncts
-from tiledsl.check.proofs import MemoryOp
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.proofs import MemoryOp
 from tiledsl.ir.types import Array
 
 

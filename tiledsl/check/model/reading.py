@@ -16,11 +16,11 @@ from tiledsl.check.model.intervals import Interval
 from tiledsl.check.model.logic import both, coincide, either, inside, within
 from tiledsl.check.model.places import Level, Place, Site, Span
 from tiledsl.check.model.vocabulary import NO_PROMISES, Named, Unknown, Vocabulary
-from tiledsl.check.proofs import MemoryOp
 from tiledsl.check.solver import Answer, Solver
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, at_most, equal, less
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, cdiv, minimum
+from tiledsl.ir.proofs import MemoryOp
 from tiledsl.ir.traversal import results
 from tiledsl.ir.types import Role
 

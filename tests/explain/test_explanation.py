@@ -35,6 +35,18 @@ def pinned():
     return kernel.explain("sm_90", *arrays), kernel.compile("sm_90", *arrays).asm
 
 
+@pytest.mark.parametrize(("chip", "has_it"), [("sm_100", True), ("sm_120", False)])
+def test_blackwell_is_told_that_tcgen05_is_not_used(chip, has_it):
+    explanation = linear.schedule(m=64, n=32).explain(chip, *empty(bf16, (64, 64), (64, 64)))
+    assert "dot: mma.sync.m16n8k16 on bf16; tcgen05 is not used" in remarks(explanation, "tile.dot")
+    assert any("not generate tcgen05.mma" in each for each in explanation.fallbacks) == has_it
+
+
+def test_amd_s_accesses_have_their_own_names():
+    text = str(softmax.explain("gfx942", *empty(f32, (64, 64))))
+    assert ("global_load" in text, "global_store" in text, ".global" in text) == (True, True, False)
+
+
 def test_the_schedule_is_shown(pinned):
     text = str(pinned[0])
     for words in ("linear on sm_90", "M=4096", "m=128, n=256, k=64", "3 of 48 KiB", "of 227 KiB"):

@@ -6,6 +6,7 @@ import traceback
 from dataclasses import dataclass, replace
 
 import numpy as np
+from every_gpu import GPUS
 from fuzz.kernels import generate
 from fuzz.writing import SIZES
 
@@ -18,9 +19,7 @@ TARGETS = {
     **{name: operator.methodcaller("on", name) for name in INSTRUCTION_SETS},
     "simulator": lambda kernel: kernel.on("sm_90", simulate=True),
     "gpu": lambda kernel: kernel.on("sm_90"),
-    "gfx942": lambda kernel: kernel.on("gfx942", simulate=True),
-    "gfx1100": lambda kernel: kernel.on("gfx1100", simulate=True),
-    "gfx1201": lambda kernel: kernel.on("gfx1201", simulate=True),
+    **{name: operator.methodcaller("on", name, simulate=True) for name in GPUS},
 }
 TOO_LARGE = "too large"
 """The one refusal that a well-typed program may get."""

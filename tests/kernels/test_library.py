@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from every_gpu import GPUS, compile_what_is_simulated
 from hypothesis import strategies as st
 from tiledsl.kernels import reference
 
 from tiledsl import kernels, testing
-from tiledsl.runtime.processors import Simulator
 
 HELPERS = {"gelu", "relu", "silu"}
 INDICES = {"ids", "labels", "offsets", "pages", "lengths"}
@@ -131,14 +131,10 @@ def test_a_kernel_agrees_with_its_reference_on_drawn_sizes(name, backend):
 
 
 @pytest.mark.sweep
-@pytest.mark.parametrize("chip", ["gfx90a", "gfx942", "gfx950", "gfx1100", "gfx1201"])
+@pytest.mark.parametrize("chip", GPUS)
 @pytest.mark.parametrize("name", NAMES)
-def test_a_kernel_compiles_for_amd_and_is_right_in_the_simulator(name, chip, monkeypatch):
-    def compile_and_load(simulator, special, plan, load=Simulator._load):
-        assert special.compile(plan).binary.startswith(b"\x7fELF")
-        return load(simulator, special, plan)
-
-    monkeypatch.setattr(Simulator, "_load", compile_and_load)
+def test_a_kernel_compiles_for_every_gpu_and_is_right_in_the_simulator(name, chip, monkeypatch):
+    compile_what_is_simulated(monkeypatch)
     test_a_kernel_agrees_with_its_reference_on_ragged_sizes(name, lambda k: k.on(chip, True))
 
 

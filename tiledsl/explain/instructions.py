@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator, Sequence
 
-from tiledsl.capability import Target
+from tiledsl.capability import TMA, WGMMA, Target
 from tiledsl.codegen.amd.instructions import MatrixProduct
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu import lanes
@@ -17,7 +17,7 @@ from tiledsl.codegen.nvidia import instructions as nv
 from tiledsl.codegen.nvidia.tma import CopyEngine
 from tiledsl.explain import wording
 from tiledsl.explain.model import Remark
-from tiledsl.explain.products import no_unit
+from tiledsl.explain.products import no_unit, unused_unit
 from tiledsl.ir import ops
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.traversal import walk
@@ -51,8 +51,11 @@ class Describer:
                 yield Remark(
                     op.at, f"atomic {kind.value} on {access.array.name}: one element at a time"
                 )
-            case Issue():
-                yield Remark(op.at, f"dot: {', '.join(dict.fromkeys(_products(made)))}")
+            case Issue(unit=unit):
+                text = f"dot: {', '.join(dict.fromkeys(_products(made)))}"
+                is_past_hopper = self._target.has(TMA) and not self._target.has(WGMMA)
+                text += "; tcgen05 is not used" * is_past_hopper
+                yield Remark(op.at, text, unused_unit(unit, self._target))
             case ops.Dot(result):
                 dots = (each for each in self._written if isinstance(each, ops.Dot))
                 written = next((dot for dot in dots if dot.at == op.at), op)

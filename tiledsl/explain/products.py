@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Iterator
 from dataclasses import replace
 
-from tiledsl.capability import Target, matrix_unit
+from tiledsl.capability import MatrixUnit, Target, matrix_unit
+from tiledsl.capability.target import fastest
+from tiledsl.codegen.gpu.backend import GpuBackend
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.explain.model import Remark
 from tiledsl.ir import ops
 from tiledsl.ir.traversal import walk
+from tiledsl.runtime.backends import backend_for
 
 _NO_MATRICES = "only a product of two matrices goes to the matrix unit, not vectors or batches"
 _NOT_REPACKED = (
@@ -35,6 +39,18 @@ def dense_fallbacks(kernel: ops.Kernel, grid: ops.Grid, target: Target) -> Itera
 
 def _is_of_matrices(dot: ops.Dot) -> bool:
     return dot.result.rank == 2 and all(n.constant != 1 for n in (*dot.a.shape, *dot.b.shape))
+
+
+def unused_unit(unit: MatrixUnit, target: Target) -> str | None:
+    """Names a faster instruction for the same factors, if the backend cannot drive it."""
+    backend = backend_for(target)
+    assert isinstance(backend, GpuBackend)
+    form = operator.attrgetter("a", "b", "acc", "sparse")
+    others = (x for x in target.matrix_units if form(x) == form(unit) and not backend.driven(x))
+    best = fastest(others)
+    if best and best.rate > unit.rate:
+        return f"tiledsl does not generate {best.instruction}, which is faster"
+    return None
 
 
 def no_unit(dot: ops.Dot, target: Target) -> str:

@@ -17,6 +17,7 @@ from tiledsl.codegen.gpu.compression import cut_words
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.journal import Journal
 from tiledsl.codegen.gpu.passes import Chip, Prepared, prepare
+from tiledsl.codegen.gpu.product_shapes import one_at_a_time, vectors_as_sums
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule, Registers, Schedule, shared_budget
 from tiledsl.codegen.gpu.schedule.planner import choose_schedule, ranked_pins
 from tiledsl.codegen.gpu.schedule.restructuring import Structure, choose_structure, restructured
@@ -24,7 +25,6 @@ from tiledsl.codegen.gpu.sinking import self_contained
 from tiledsl.codegen.gpu.units import Driven, assign_units
 from tiledsl.errors import KernelError
 from tiledsl.ir import ops
-from tiledsl.ir.expr import Sym
 from tiledsl.ir.traversal import walk
 from tiledsl.schedule.pins import resource_error
 
@@ -76,7 +76,7 @@ class GpuBackend(Backend):
     def candidates(
         self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
     ) -> list[dict[str, int]]:
-        kernel = _with_units(self.driven, kernel, target, False, cut_words(kernel, pins))
+        kernel = _with_units(self.driven, kernel, target, False, tuple(pins.items()))
         return ranked_pins(kernel, target, problem, Facts.of(kernel, problem), pins)
 
     def lower(self, plan: Plan, target: Target) -> list[lanes.Function]:
@@ -120,7 +120,7 @@ def _plan(
     pins: Mapping[str, int],
     only_bound: bool,
 ) -> Plan:
-    kernel = _with_units(driven, kernel, target, only_bound, cut_words(kernel, pins))
+    kernel = _with_units(driven, kernel, target, only_bound, tuple(pins.items()))
     structure = choose_structure(kernel, target, problem, pins)
     kernel = restructured(kernel, structure) or kernel
     facts = Facts.of(kernel, problem)
@@ -130,8 +130,14 @@ def _plan(
 
 @lru_cache(maxsize=64)
 def _with_units(
-    driven: Driven, kernel: ops.Kernel, target: Target, only_bound: bool, odd_blocks: frozenset[Sym]
+    driven: Driven,
+    kernel: ops.Kernel,
+    target: Target,
+    only_bound: bool,
+    pins: tuple[tuple[str, int], ...],
 ) -> ops.Kernel:
-    return assign_units(
-        replace(kernel, body=self_contained(kernel.body)), target, driven, only_bound, odd_blocks
-    )
+    sizes = dict(pins)
+    kernel = replace(kernel, body=self_contained(kernel.body))
+    kernel = one_at_a_time(kernel, {b.size for b in kernel.blocks if sizes.get(b.name, 1) != 1})
+    kernel = assign_units(kernel, target, driven, only_bound, cut_words(kernel, sizes))
+    return vectors_as_sums(kernel)

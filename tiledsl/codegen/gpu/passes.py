@@ -15,7 +15,7 @@ from tiledsl.codegen.gpu.ordering import ordered_memory
 from tiledsl.codegen.gpu.overlap import overlap_products
 from tiledsl.codegen.gpu.padding import capacities, pad
 from tiledsl.codegen.gpu.pipeline import Copies, split_roles
-from tiledsl.codegen.gpu.prefetch import prefetch, prefetch_scales, stage_misfits, transposing
+from tiledsl.codegen.gpu.prefetch import prefetch, prefetch_operands, stage_misfits, transposing
 from tiledsl.codegen.gpu.rows import back_and_forth
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
 from tiledsl.codegen.gpu.staged import verify_waits
@@ -75,7 +75,7 @@ def prepare(
     if chip.prefetches:
         consumer = transposing(stage_misfits(consumer), facts, schedule.warps * chip.warp_size)
         consumer = prefetch(consumer, written)
-    consumer = prefetch_scales(consumer, written)
+    consumer = prefetch_operands(consumer, written)
     consumer = simplify(specialize_interiors(consumer, bounds))
     consumer = skip_idle_masks(consumer, bounds)
     verify_waits(consumer)

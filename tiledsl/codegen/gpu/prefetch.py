@@ -1,6 +1,6 @@
-"""Loads one iteration ahead, into registers, what no ring brings to a matrix unit.
+"""Loads one iteration ahead, into registers, what no ring brings to a product.
 
-That is the scales of a quantized factor, and on some chips the factors themselves:
+That is the scales of a quantized factor, the factors of multiply-adds, and on some chips all:
 
                                     %0 = load a[m, 0]
 loop k:                             loop k, %a = %0:
@@ -13,8 +13,9 @@ loop k:                             loop k, %a = %0:
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from functools import cache
 
 from tiledsl.capability import MatrixUnit
 from tiledsl.codegen.backend import ALIGNMENT
@@ -61,27 +62,35 @@ def prefetch(region: ops.Region, written: set[str]) -> ops.Region:
     return rewrite(region, rule)
 
 
-def prefetch_scales(region: ops.Region, written: set[str]) -> ops.Region:
-    """These are loads whose elements are each shared by many of a computed factor."""
+def prefetch_operands(region: ops.Region, written: set[str]) -> ops.Region:
+    """The factors of multiply-adds, and what many elements of a computed factor share."""
     made = definitions(region)
 
-    def shared_loads(value: Value, size: int) -> Iterator[Value]:
+    @cache
+    def loaded(value: Value) -> tuple[Value, ...]:
         op = made.get(value)
         if isinstance(op, ops.Map | ops.View):
-            yield from (load for each in operands(op) for load in shared_loads(each, size))
-        elif value.shape and math.prod(sizes(value.shape)) * _LEAST_SHARING <= size:
-            yield value
+            return tuple(dict.fromkeys(load for each in operands(op) for load in loaded(each)))
+        return (value,) if value.shape else ()
+
+    def elements(value: Value) -> int:
+        return math.prod(sizes(value.shape))
 
     def rule(op: ops.Op) -> list[ops.Op] | None:
         if not isinstance(op, ops.Loop) or not isinstance(op.range, ops.Steps) or op.breaks:
             return None
         factors = (inner.source for inner in op.body.ops if isinstance(inner, Pack | Stage))
-        tiles = (v for f in factors for v in shared_loads(f, math.prod(sizes(f.shape))))
-        found = _recipes(tiles, op.body, written)
+        tiles = (
+            v for f in factors for v in loaded(f) if elements(v) * _LEAST_SHARING <= elements(f)
+        )
+        plain = (dot for dot in op.body.ops if isinstance(dot, ops.Dot))
+        loads = (v for dot in plain for f in (dot.a, dot.b) for v in loaded(f))
+        found = _recipes((*tiles, *loads), op.body, written)
         return _one_ahead(op, found, ()) if found else None
 
     # What products feed one another holds too many registers already.
     is_chained = any(isinstance(op, Issue) and op.by_rows for op in walk(region))
+    is_chained |= sum(isinstance(op, ops.Dot) for op in walk(region)) > 1
     return region if is_chained else rewrite(region, rule)
 
 

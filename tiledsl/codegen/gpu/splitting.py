@@ -1,4 +1,4 @@
-"""Cuts a long sum into parts, where a grid has too few programs to fill the chip.
+"""Cuts a long sum, maximum or minimum into parts, where programs are too few to fill the chip.
 
     grid m, n:                        grid part, m, n:
         loop k: acc += ...                loop k in this part's share: acc += ...
@@ -16,10 +16,13 @@ from dataclasses import replace
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, Sym, as_expr, cdiv, maximum, minimum
+from tiledsl.ir.primitives import Primitive
 from tiledsl.ir.pruning import has_effect, prune
 from tiledsl.ir.simplify import permutation, written_memory
 from tiledsl.ir.traversal import clone, definitions, free_symbols, use_counts, walk
 from tiledsl.ir.types import Array, Role, Value
+
+_COMBINERS = primitives.ADD, primitives.MAXIMUM, primitives.MINIMUM
 
 
 def split_sum(kernel: ops.Kernel, grid: ops.Grid, parts: int) -> ops.Kernel | None:
@@ -39,7 +42,7 @@ def split_sum(kernel: ops.Kernel, grid: ops.Grid, parts: int) -> ops.Kernel | No
     over, rest = loop.range, prune(ops.Region((*before, *after), yields=loop.inits))
     if (
         not isinstance(over, ops.Spans)
-        or not _only_sums(loop)
+        or not (combiners := _combiners(loop))
         or not _is_elementwise(grid, rest, loop)
     ):
         return None
@@ -59,7 +62,11 @@ def split_sum(kernel: ops.Kernel, grid: ops.Grid, parts: int) -> ops.Kernel | No
     b = Builder(loop.at)
     share = cdiv(cdiv(over.distance, over.size), parts) * over.size
     low = over.low + part * share
-    zeros = tuple(b.constant(0, value.dtype, value.shape) for value in loop.inits)
+    # A maximum or minimum may take its first value in again and again.
+    zeros = tuple(
+        b.constant(0, value.dtype, value.shape) if combiner is primitives.ADD else value
+        for value, combiner in zip(loop.inits, combiners, strict=True)
+    )
     b.add(
         replace(
             loop, range=replace(over, low=low, high=minimum(over.high, low + share)), inits=zeros
@@ -73,7 +80,9 @@ def split_sum(kernel: ops.Kernel, grid: ops.Grid, parts: int) -> ops.Kernel | No
     )
 
     b = Builder(loop.at)
-    for array, total, result in zip(arrays, loop.inits, loop.results, strict=True):
+    for array, total, result, combiner in zip(
+        arrays, loop.inits, loop.results, combiners, strict=True
+    ):
         for which in range(parts):
             partial = replace(result)
             b.add(
@@ -84,7 +93,7 @@ def split_sum(kernel: ops.Kernel, grid: ops.Grid, parts: int) -> ops.Kernel | No
             b.add(
                 ops.Map(
                     summed := result if which == parts - 1 else replace(result),
-                    primitives.ADD,
+                    combiner,
                     (total, partial),
                 )
             )
@@ -118,24 +127,25 @@ def _place(axis: ops.Range, value: Value) -> Expr:
     return axis.start - axis.low + Coord(value.shape.index(axis.length))
 
 
-def _only_sums(loop: ops.Loop) -> bool:
-    """Whether each carried value is only ever added to, and no iteration asks which it is."""
+def _combiners(loop: ops.Loop) -> list[Primitive] | None:
+    """What each carried value grows by, if that is all, and no iteration asks which it is."""
     assert isinstance(loop.range, ops.Spans)
     made, uses = definitions(loop.body), use_counts(loop.body)
 
-    def grows_from(value: Value, param: Value) -> bool:
+    def grows_from(value: Value, param: Value, by: Primitive) -> bool:
         match made.get(value):
-            case ops.Dot(acc=acc) if uses[value] == 1:
-                return grows_from(acc, param)
-            case ops.Map(_, primitives.ADD, operands) if uses[value] == 1:
-                return any(grows_from(operand, param) for operand in operands)
+            case ops.Dot(acc=acc) if uses[value] == 1 and by is primitives.ADD:
+                return grows_from(acc, param, by)
+            case ops.Map(_, primitive, operands) if uses[value] == 1 and primitive is by:
+                return any(grows_from(operand, param, by) for operand in operands)
         return value is param and uses[param] == 1
 
     numbered = any(loop.range.number in free_symbols(op) for op in loop.body.ops)
     pairs = zip(loop.body.yields, loop.body.params, strict=False)
-    return not (loop.breaks or numbered or loop.range.reverse) and all(
-        grows_from(*pair) for pair in pairs
-    )
+    found = [next((by for by in _COMBINERS if grows_from(*pair, by)), None) for pair in pairs]
+    if loop.breaks or numbered or loop.range.reverse or None in found:
+        return None
+    return list(filter(None, found))
 
 
 def _is_elementwise(grid: ops.Grid, rest: ops.Region, loop: ops.Loop) -> bool:
@@ -150,7 +160,7 @@ def _is_elementwise(grid: ops.Grid, rest: ops.Region, loop: ops.Loop) -> bool:
         for axis in grid.ranges
     ):
         return False
-    if any(sorted(value.shape, key=str) != lengths for value in loop.results):
+    if any(sorted((n for n in v.shape if n != ONE), key=str) != lengths for v in loop.results):
         return False
     own = {symbol for axis in spans for symbol in axis.symbols}
     for op in rest.ops:

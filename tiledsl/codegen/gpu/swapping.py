@@ -8,21 +8,17 @@ from __future__ import annotations
 
 from dataclasses import replace
 
+from tiledsl.codegen.gpu.axes import with_axes
 from tiledsl.ir import ops
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.expr import Coord
 from tiledsl.ir.simplify import permutation, simplify
 from tiledsl.ir.traversal import (
-    definitions,
-    replace_values,
     rewrite,
-    substitute,
     use_counts,
     walk,
 )
 from tiledsl.ir.types import Value
-
-_TURN = {Coord(0): Coord(1), Coord(1): Coord(0)}
 
 
 def can_mirror(grid: ops.Grid) -> bool:
@@ -36,28 +32,7 @@ def mirrored(grid: ops.Grid) -> ops.Grid:
     %a: [m, k] = load x[$0, $1]             %a: [k, m] = load x[$1, $0]
     %c: [m, n] = dot %a, %b, %acc     =>    %c: [n, m] = dot %b, %a, %acc
     """
-
-    def rule(op: ops.Op) -> list[ops.Op]:
-        match op:
-            case ops.Load() | ops.Store() | ops.Atomic() if len(op.access.shape) == 2:
-                access = substitute(op.access, _TURN)
-                return [replace(op, access=replace(access, shape=access.shape[::-1]))]
-            case ops.Index(result) | ops.Holds(result) if result.rank == 2:
-                return [substitute(op, _TURN)]
-            case ops.View(result, source, index):
-                index = substitute(index, _TURN) if result.rank == 2 else index
-                return [replace(op, index=index[::-1] if source.rank == 2 else index)]
-            case ops.Reduce(_, tiles, axis) | ops.Scan(_, tiles, axis) if tiles[0].rank == 2:
-                return [replace(op, axis=1 - axis)]
-            case ops.Dot(_, a, b):
-                return [replace(op, a=b, b=a)]
-        return [op]
-
-    body = rewrite(grid.body, rule)
-    params = (p for op in walk(body) if isinstance(op, ops.Loop) for p in op.body.params)
-    tiles = (value for value in (*definitions(body), *params) if value.rank == 2)
-    turned = {tile: replace(tile, shape=tile.shape[::-1]) for tile in tiles}
-    return replace(grid, body=replace_values(body, turned))
+    return with_axes(grid, 2, (1, 0))
 
 
 def carry_transposed(region: ops.Region) -> ops.Region:

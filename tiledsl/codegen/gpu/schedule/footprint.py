@@ -111,6 +111,8 @@ class Footprint:
         staged = sum(sizing.bytes(dot.b) for dot in self.units if not work.is_loaded(dot.b))
         plain = [self._widened_factors(dot) for dot in work.dots if dot not in self.units]
         self._scratch = staged + (0 if ringed else loaded) + max([sizing.viewed_bytes(), *plain])
+        if len(work.dots) == len(plain) == 1:
+            self._words += sum(map(sizing.bytes, (work.dots[0].a, work.dots[0].b))) // 4
         self._prefetches = bool(self.units) and not setting.target.has(ASYNC_COPY)
         if self._prefetches:
             self._scratch += sum(map(self._moved_left_factor, self.units))

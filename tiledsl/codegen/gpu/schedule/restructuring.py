@@ -13,7 +13,7 @@ from tiledsl.codegen.backend import Problem, outermost_grids
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.rows import in_one_block
 from tiledsl.codegen.gpu.schedule.products import quickest
-from tiledsl.codegen.gpu.schedule.streaming import adjacent_blocks
+from tiledsl.codegen.gpu.schedule.streaming import adjacent_blocks, streaming_schedule
 from tiledsl.codegen.gpu.schedule.timing import LAUNCH_SECONDS
 from tiledsl.codegen.gpu.schedule.work import Setting, work_of
 from tiledsl.codegen.gpu.splitting import split_sum
@@ -27,6 +27,9 @@ from tiledsl.schedule.pins import pinned_blocks
 _TYPICAL_BLOCK = 128
 _MOST_PARTS = 32
 _FEW_ROWS = 32
+_STREAMS_PER_CORE, _MOST_STREAMS = 4, 128
+_SHARE, _WORTH_A_LAUNCH = 32 * 1024, 256 * 1024
+"""In bytes: the least that a part loads, and what one core loads while a second grid starts."""
 
 
 @dataclass(frozen=True)
@@ -96,8 +99,14 @@ def choose_structure(
                 structure, plain[number] = option, turned
 
     for number, setting in enumerate(plain):
-        grid = setting.work.grids[0]
-        if not setting.work.dots or grid not in kernel.body.ops:
+        looped = {over.size for over in setting.work.ranges if isinstance(over, ops.Spans)}
+        grid = outermost_grids(kernel.body)[number]
+        if grid not in kernel.body.ops or looped.intersection(structure.whole):
+            continue
+        if not setting.work.dots:
+            option = replace(structure, parts=(kernel.body.ops.index(grid), _streams(setting)))
+            if _streams(setting) > 1 and restructured(kernel, option):
+                return option
             continue
         times: dict[Structure, float] = {}
         for parts in _likely_parts(setting):
@@ -152,6 +161,17 @@ def _likely_parts(setting: Setting) -> list[int]:
         for parts in dict.fromkeys((fill // 2, fill, 2 * fill))
         if 1 < parts <= min(steps // 2, _MOST_PARTS)
     ]
+
+
+def _streams(setting: Setting) -> int:
+    """Into how many parts to cut a loop without products, so that all cores load."""
+    if "splits" in setting.pins or not any(step.loops for step in setting.work.steps):
+        return setting.pins.get("splits", 1)
+    predicted, cores = streaming_schedule(setting)[1].prediction, setting.target.cores
+    programs = max(predicted.programs, 1)
+    wanted = min(_STREAMS_PER_CORE * cores // programs, predicted.moved_bytes / programs // _SHARE)
+    is_slow = predicted.moved_bytes / programs >= _WORTH_A_LAUNCH and programs < cores
+    return min(int(wanted), _MOST_STREAMS) if is_slow else 1
 
 
 def _seconds(setting: Setting) -> float:

@@ -115,6 +115,11 @@ def _useful(setting: Setting, size: Sym) -> int:
         even = length & -length
         return even if even >= _NARROWEST and length < 4 * _SMALLEST_TILE else capacity_for(length)
 
+    # A part's share of a split sum depends on which part it is.
+    grids = setting.work.grids
+    steps = (over for grid in grids for over in grid.ranges if isinstance(over, ops.Steps))
+    middles = {o.symbol: o.stop.offset // 2 for o in steps if o.stop.constant}
+    known = {size: 1, **middles, **known}
     return max(
         useful(n.evaluate(known)) if n.symbols <= known.keys() else _SMALLEST_TILE for n in lengths
     )

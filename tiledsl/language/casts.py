@@ -9,7 +9,7 @@ import numpy as np
 from tiledsl import language
 from tiledsl.ir.conditions import equal
 from tiledsl.ir.conversion import convert
-from tiledsl.ir.dtypes import DTYPES, DType, bool_, f32, integer_range, u8, u64, unsigned_like
+from tiledsl.ir.dtypes import DTYPES, DType, bool_, f32, integer_range, u8, u32, u64, unsigned_like
 from tiledsl.ir.expr import Coord, coords
 from tiledsl.ir.primitives import BITCAST, Elements
 from tiledsl.ir.types import Value
@@ -89,6 +89,8 @@ def _unpacked(tile: Tile, dtype: DType) -> Tile:
     shape = (*tile.extents[:-1], tile.extents[-1] * count)
     words = _bitcast(tile, unsigned_like(tile.dtype))
     words = viewed(words, shape, (*coords(tile.ndim - 1), last // count))
+    # Vector units have few shifts of single bytes.
+    words = astype(words, u32) if words.dtype.bits < 32 else words
     shifts = Tile.of(trace().index(Coord(0) % count * dtype.bits, shape[-1:]))
     parts = (words >> astype(shifts, words.dtype)) & (1 << dtype.bits) - 1
     return _bitcast(astype(parts, unsigned_like(dtype)), dtype)

@@ -12,6 +12,7 @@ It is no part of the public interface: `tiledsl.torch` and `tiledsl.onnx` are bu
 # ruff: noqa: I001, RUF022
 
 from tiledsl.graph.algebra import Graph, GraphError, Input, Node
+from tiledsl.graph.program import Program
 from tiledsl.graph.maps import (
     absolute, apply, cast, ceil, cos, equal, erf, exp, exp2, expm1, floor, floor_divide, gelu,
     isinf, isnan, left_shift, log, log1p, log2, maximum, minimum, not_equal, power, remainder,
@@ -34,7 +35,7 @@ from tiledsl.graph.views import (
 )  # fmt: skip
 
 __all__ = [
-    "Graph", "GraphError", "Input", "Node",
+    "Graph", "GraphError", "Input", "Node", "Program",
     "absolute", "apply", "cast", "ceil", "cos", "equal", "erf", "exp", "exp2", "expm1", "floor",
     "floor_divide", "gelu", "isinf", "isnan", "left_shift", "log", "log1p", "log2", "maximum",
     "minimum", "not_equal", "power", "remainder", "right_shift", "rint", "rsqrt", "sigmoid", "sign",

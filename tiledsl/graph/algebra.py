@@ -6,6 +6,7 @@ check and fold. Each symbol in a shape or an index is an integer of at least 0.
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, fields, replace
@@ -44,6 +45,8 @@ class Node:
 
     shape: Shape
     dtype: DType
+    serial: int = field(default_factory=itertools.count().__next__, kw_only=True)
+    """The order in which nodes were made is the order in which they had best run."""
 
     @property
     def rank(self) -> int:
@@ -55,7 +58,7 @@ class Node:
 
     @cached_property
     def operands(self) -> tuple[Node, ...]:
-        parts = (getattr(self, each.name) for each in fields(self)[2:])
+        parts = (getattr(self, each.name) for each in fields(self)[3:])
         flat = (item for part in parts for item in (part if isinstance(part, tuple) else (part,)))
         return tuple(item for item in flat if isinstance(item, Node))
 
@@ -196,6 +199,10 @@ class Graph:
     hints: Mapping[Sym, int] = field(default_factory=dict)
     """Likely values of symbols. They guide fusion, and no result depends on them."""
 
+    @property
+    def roots(self) -> list[Node]:
+        return [*self.outputs, *(value for _, value in self.updates)]
+
 
 def walk(roots: Iterable[Node]) -> Iterator[Node]:
     """Every node that `roots` need, each after its operands."""
@@ -211,9 +218,8 @@ def walk(roots: Iterable[Node]) -> Iterator[Node]:
             stack += [(operand, False) for operand in reversed(node.operands)]
 
 
-def deduplicated(graph: Graph) -> Graph:
-    """Makes one node of all that compute the same."""
-    known: dict[tuple[object, ...], Node] = {}
+def rewritten(graph: Graph, rule: Callable[[Node], Node]) -> Graph:
+    """Gives `rule` each node, with its operands already replaced by what `rule` made of them."""
     chosen: dict[Node, Node] = {}
 
     def renewed(part: Any) -> Any:
@@ -221,15 +227,25 @@ def deduplicated(graph: Graph) -> Graph:
             return tuple(map(renewed, part))
         return chosen[part] if isinstance(part, Node) else part
 
-    for node in walk([*graph.outputs, *(value for _, value in graph.updates)]):
-        if isinstance(node, Input | Constant):
-            chosen[node] = node
-            continue
-        parts = {each.name: renewed(getattr(node, each.name)) for each in fields(node)}
-        # As numbers, the two zeros are equal and no NaN is.
-        key = type(node), *parts.values(), isinstance(node, Literal) and repr(node.value)
-        if key not in known:
-            known[key] = replace(node, **parts)
-        chosen[node] = known[key]
+    for old in walk(graph.roots):
+        new = old
+        if any(chosen[operand] is not operand for operand in old.operands):
+            new = replace(old, **{f.name: renewed(getattr(old, f.name)) for f in fields(old)[3:]})
+        chosen[old] = rule(new)
     updates = tuple((target, chosen[value]) for target, value in graph.updates)
     return replace(graph, outputs=renewed(graph.outputs), updates=updates)
+
+
+def deduplicated(graph: Graph) -> Graph:
+    """Makes one node of all that compute the same."""
+    known: dict[tuple[object, ...], Node] = {}
+
+    def first_like(node: Node) -> Node:
+        if isinstance(node, Input | Constant):
+            return node
+        parts = (getattr(node, each.name) for each in fields(node) if each.name != "serial")
+        # As numbers, the two zeros are equal.
+        key = type(node), *parts, isinstance(node, Literal) and repr(node.value)
+        return known.setdefault(key, node)
+
+    return rewritten(graph, first_like)

@@ -121,22 +121,28 @@ class Recorder:
         )
 
     def _launch(self, step: Launch, launcher: Any) -> None:
-        words, processor = list(step.words), self._prepared.processor
-        for place, name in step.inputs:
-            words[place] = self._prepared.words.get(name, 0)
-        patches = [(place, self._slots[name]) for place, name in step.inputs if name in self._slots]
-        launch = self._native.launch
-        if not isinstance(processor, Gpu):
-            self._line("{}({}, values, stream)", launch, record(launcher.native, words, patches))
-            return
-        with processor.scope():
-            context = context_for(launcher, len(words), driver.device(processor.device))
+        recorded, context = native_record(self._prepared, self._native, step, launcher, self._slots)
         self._kept.append(context)
-        recorded = record((self._native.enqueue, ctypes.addressof(context)), words, patches)
-        self._line("if status := {}({}, values, stream): {}(status)", launch, recorded, _fail)
+        launch = self._native.launch
+        self._line("if status := {}({}, values, stream): {}(status)", launch, recorded, fail)
 
 
-def _fail(status: int) -> NoReturn:
+def native_record(
+    prepared: Prepared, native: Native, step: Launch, launcher: Any, slots: Mapping[str, int]
+) -> tuple[bytes, object]:
+    """What `native.launch` takes, and what must live as long. `slots` are places in its values."""
+    words, processor = list(step.words), prepared.processor
+    for place, name in step.inputs:
+        words[place] = prepared.words.get(name, 0)
+    patches = [(place, slots[name]) for place, name in step.inputs if name in slots]
+    if not isinstance(processor, Gpu):
+        return record(launcher.native, words, patches), launcher
+    with processor.scope():
+        context = context_for(launcher, len(words), driver.device(processor.device))
+    return record((native.enqueue, ctypes.addressof(context)), words, patches), context
+
+
+def fail(status: int) -> NoReturn:
     raise driver.failure("cuLaunchKernel", driver.bindings().CUresult(status))
 
 

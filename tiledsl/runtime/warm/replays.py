@@ -54,7 +54,7 @@ class Replays:
         self, signature: Signature, prepared: Prepared, args: Arguments, kwargs: Keywords
     ) -> None:
         # Loading the native code would only delay a process that makes a single call.
-        if not _repeatable(prepared) or (not _native.items and next(_chances) == 0):
+        if not is_repeatable(prepared) or (not _native.items and next(_chances) == 0):
             return
         names = [*list(signature.python.parameters)[: len(args)], *kwargs]
         given = dict(zip(names, (*args, *kwargs.values()), strict=True))
@@ -105,7 +105,7 @@ def _undescribed(args: Arguments, kwargs: Keywords) -> tuple[bytes, bytearray]:
     return b"", bytearray()
 
 
-def _repeatable(prepared: Prepared) -> bool:
+def is_repeatable(prepared: Prepared) -> bool:
     steps = [step for step, _ in prepared.script.steps]
     reports = prepared.checked or prepared.specialization.sites.arrays
     if reports or len(steps) > MOST_STEPS or not isinstance(prepared.processor, Host | NvidiaGpu):

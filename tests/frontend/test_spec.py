@@ -43,5 +43,6 @@ def test_the_expressions_have_the_values_in_the_tables(backend, page):
 
 def test_every_operation_is_specified():
     text = "".join(page.read_text() for page in SPEC.glob("language*.md"))
-    functions = (n for n in tile.__all__ if n.islower())
+    homes = {n: getattr(getattr(tile, n), "__module__", "") for n in tile.__all__ if n.islower()}
+    functions = (n for n, home in homes.items() if home.startswith("tiledsl.language"))
     assert [name for name in functions if not re.search(rf"\b{name}\b", text)] == []

@@ -10,6 +10,7 @@ from typing import Any, cast
 from tiledsl import capability, frontend
 from tiledsl.capability import Target
 from tiledsl.check.prover import Prover, distinct
+from tiledsl.check.refused import Rejection
 from tiledsl.check.samples import fixed_elements, sample_problem
 from tiledsl.codegen.backend import Backend, Problem
 from tiledsl.errors import Diagnostic, KernelError, TargetError
@@ -128,7 +129,7 @@ class Checker:
     def __init__(self, definition: Definition, pins: Mapping[str, int]) -> None:
         self._definition, self._pins = definition, pins
         self._prover = Prover()
-        self._portable: dict[Binding, _Variant | KernelError] = {}
+        self._portable: dict[Binding, _Variant | Rejection] = {}
         self._by_text: dict[str, _Variant] = {}
         self._problems: dict[ops.Kernel, tuple[ops.Kernel, Problem]] = {}
 
@@ -149,8 +150,8 @@ class Checker:
         checked = bool(bindings) or faults[0].severity == "error"
         for binding in bindings:
             variant = self._variant(binding, target)
-            if isinstance(variant, KernelError):
-                for d in variant.diagnostics:
+            if isinstance(variant, Rejection):
+                for d in variant.on(target):
                     (misfits if d.code == "capability" else faults).append(d)
                 continue
             variants.append(variant)
@@ -188,15 +189,15 @@ class Checker:
             help="give each constant a default",
         )
 
-    def _variant(self, binding: Binding, target: Target) -> _Variant | KernelError:
+    def _variant(self, binding: Binding, target: Target) -> _Variant | Rejection:
         if binding in self._portable:
             return self._portable[binding]
         spy = _Spy(target)
-        variant: _Variant | KernelError
+        variant: _Variant | Rejection
         try:
             kernel = frontend.translate(self._definition, binding, cast(Target, spy))
         except KernelError as error:
-            variant = error
+            variant = Rejection(error)
         else:
             text = to_text(kernel) + repr([op.at for op in walk(kernel.body)])
             if text not in self._by_text:

@@ -24,6 +24,8 @@ from tiledsl.language.tile import Tile
 STATEMENT_LIMIT = 50_000
 """How many statements a kernel may come to, with its helpers inlined and its loops unrolled."""
 
+_Jump = ast.Continue | ast.Break | ast.Return
+
 
 class Abandoned(KernelError):
     """A limit was passed, so that looking for more errors could take without end."""
@@ -60,6 +62,7 @@ class Executor(Evaluator):
             self.frame.variables.update(dict.fromkeys(assigned_names(statement), FAILED))
             if any(isinstance(inner, ast.Return) for inner in ast.walk(statement)):
                 self.frame.variables[RESULT] = FAILED
+            self.trace.lost_jump |= any(isinstance(n, _Jump) for n in ast.walk(statement))
             return False
         return True
 
@@ -204,7 +207,7 @@ class Executor(Evaluator):
 
 
 def _leaves(body: Sequence[ast.stmt]) -> bool:
-    return isinstance(body[-1], ast.Continue | ast.Break | ast.Return)
+    return isinstance(body[-1], _Jump)
 
 
 def _breaks(body: Sequence[ast.AST]) -> bool:

@@ -34,6 +34,12 @@ if TYPE_CHECKING:
 _SAMPLE_SIZE = 64
 
 
+class Refused(KernelError):
+    """`rest` is the kernel without the statements at fault, if all that it does would happen."""
+
+    rest: ops.Kernel | None = None
+
+
 def translate(definition: Definition, binding: Binding, target: Target | None) -> ops.Kernel:
     """Raises `KernelError`, with every error that the types show."""
     try:
@@ -41,7 +47,10 @@ def translate(definition: Definition, binding: Binding, target: Target | None) -
     except KernelError as error:
         found = {(d.code, d.message, d.position): d for d in error.diagnostics}
         real = _whatever_the_constants(list(found.values()), definition, binding, target)
-        raise KernelError(replace(d, kernel=definition.name) for d in real) from None
+        refused = Refused(replace(d, kernel=definition.name) for d in real)
+        if isinstance(error, Refused) and len(real) == len(found):
+            refused.rest = error.rest
+        raise refused from None
 
 
 def _whatever_the_constants(
@@ -93,7 +102,12 @@ class _Translation:
 
     def kernel(self) -> ops.Kernel:
         with entered(self.trace):
-            return self._kernel()
+            kernel = self._kernel()
+        if errors := self.trace.findings.diagnostics:
+            refused = Refused(errors)
+            refused.rest = None if self.trace.lost_jump else kernel
+            raise refused
+        return kernel
 
     def _kernel(self) -> ops.Kernel:
         definition, signature, trace = self.definition, self.signature, self.trace
@@ -146,8 +160,8 @@ class _Translation:
         except RecursionError:
             message = "its expressions, branches and calls nest too deeply"
             errors.append(Diagnostic("syntax", message, self.signature.at, help="split them up"))
-        if errors := self.trace.findings.diagnostics + errors:
-            raise KernelError(errors)
+        if errors:
+            raise KernelError(self.trace.findings.diagnostics + errors)
 
     def _array(self, parameter: ArrayParameter) -> ArrayRef:
         array = self._declare(parameter.outline)

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import threading
-from collections.abc import Callable, Hashable
+import weakref
+from collections.abc import Callable, Hashable, MutableMapping
 from typing import Generic, TypeVar
 
 Key = TypeVar("Key", bound=Hashable)
@@ -28,8 +29,9 @@ _builders = _Builders()
 class Memo(Generic[Key, Item]):
     """Forgets its oldest item once it has `limit` of them. A hit takes no lock."""
 
-    def __init__(self, limit: int | None) -> None:
-        self.items: dict[Key, Item] = {}
+    def __init__(self, limit: int | None, *, weak: bool = False) -> None:
+        """A `weak` one keeps an item only while something else does."""
+        self.items: MutableMapping[Key, Item] = weakref.WeakValueDictionary() if weak else {}
         self._limit = limit
 
     def get(self, key: Key, build: Callable[[], Item]) -> Item:

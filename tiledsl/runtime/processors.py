@@ -20,8 +20,10 @@ from tiledsl.runtime.hip import driver as hip
 from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.stages import Specialization
 
-_executors: Memo[Hashable, Executor] = Memo(None)
-"""Loaded code is kept for good, since a captured CUDA graph may launch it at any time."""
+_executors: Memo[Hashable, Executor] = Memo(None, weak=True)
+"""Code is unloaded with the last script that has it."""
+_on_gpus: set[Executor] = set()
+"""Their code is kept for good, since a captured graph may launch it at any time."""
 
 
 @dataclass(frozen=True)
@@ -72,6 +74,10 @@ class Gpu(Processor):
     def scope(self) -> AbstractContextManager[Any]:
         entered: AbstractContextManager[Any] = self.api.device(self.device).entered()
         return entered
+
+    def executor(self, special: Specialization, plan: Plan) -> Executor:
+        _on_gpus.add(executor := super().executor(special, plan))
+        return executor
 
     @property
     def memory(self) -> Driver:

@@ -16,13 +16,15 @@ class Script:
         """`words` has the bits of each scalar argument. If nothing is launched, nothing loads."""
         self.consulted = {name: words[name] for name in trace.consulted}
         self.steps: list[tuple[Step, Launcher | None]] = []
+        self._executor: Executor | None = None
         launchers: dict[Hashable, Launcher] = {}
         for step in trace.steps:
             launcher = None
             if isinstance(step, Launch):
                 key = step.grid, tuple(step.placements.values()), step.lengths
                 if key not in launchers:
-                    launchers[key] = executor().prepare(step.grid, step.placements, step.lengths)
+                    self._executor = loaded = self._executor or executor()
+                    launchers[key] = loaded.prepare(step.grid, step.placements, step.lengths)
                 launcher = launchers[key]
             self.steps.append((step, launcher))
 

@@ -97,13 +97,12 @@ def _specialize(
         raise TargetError(f"kernels can be checked for {target}, but not yet compiled for it")
     watch = Watch([definition.fn, *binding.constants.values()])
     merged = replace(binding, groups={})
-    kernel = frontend.translate(definition, merged, target)
-    _refuse_errors(capability.match(kernel, target), kernel, target)
+    kernel = _translated(definition, merged, target)
     proofs = _proved(kernel)
     if binding.aliases:
         apart = _proved(frontend.translate(definition, replace(merged, aliases={}), target))
         _refuse_unsafe_aliases(binding, proofs, apart)
-    _refuse_errors(proofs.diagnostics, kernel, target)
+    _refuse_errors([*capability.match(kernel, target), *proofs.diagnostics], kernel, target)
     kernel, sites = instrument(proofs.apply(kernel), checked)
     if demands([text for text, _ in kernel.requires], capability.REPRODUCIBLE):
         kernel = make_reproducible(kernel)
@@ -139,6 +138,15 @@ def _leading_parts(definition: Definition, binding: Binding) -> dict[str, tuple[
     arrays = (a for a in declared if a.variadic and a.name not in binding.absent)
     parts = {array.name: binding.group_dims(variadic_dim(array)) for array in arrays}
     return {name: dims for name, dims in parts.items() if len(dims) > 1}
+
+
+def _translated(definition: Definition, binding: Binding, target: Target) -> ops.Kernel:
+    try:
+        return frontend.translate(definition, binding, target)
+    except KernelError as error:
+        from tiledsl.check.refused import Rejection
+
+        raise KernelError(Rejection(error).on(target)) from None
 
 
 def _proved(kernel: ops.Kernel) -> Proofs:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch.fx.experimental.proxy_tensor import get_proxy_mode
 
-from tiledsl.errors import TileError
+from tiledsl.errors import ArgumentError, TileError
 from tiledsl.runtime.arrays.tensors import is_virtual, missing_rule
 from tiledsl.runtime.pytorch.operators import operator_for
 from tiledsl.runtime.pytorch.sites import Site, as_tuple
@@ -22,6 +22,11 @@ def divert(
     kernel: Kernel, rule: Rule | None, arguments: Mapping[str, object]
 ) -> Callable[[], object] | None:
     """What makes the call through torch, or None if torch need not know of it."""
+    if torch.jit.is_tracing():
+        raise ArgumentError(
+            "torch.jit.trace cannot see what a kernel does, so its program would be wrong; "
+            "use torch.compile or torch.export"
+        )
     tensors = [each for each in arguments.values() if isinstance(each, torch.Tensor)]
     traced = any(map(is_virtual, tensors)) or get_proxy_mode() is not None
     rule = rule_in_force(rule, arguments)

@@ -77,7 +77,11 @@ class Arithmetic:
             # Ordering the two zeros would double the cost on x86, and NumPy does not either.
             f, (a, b) = self._f, alike(self._f, *first, *second)
             beats = f.compare("ogt" if primitive is MAXIMUM else "olt", b, a)
-            return [f.select(f.compare("uno", b, b), b, f.select(beats, b, a))]
+            # A number with all its bits set is a NaN, which nothing beats later.
+            best, word = f.select(beats, b, a), ll.Int(dtype.bits)
+            spoilt = f.resize(f.compare("uno", b, b), word, signed=True)
+            bits = f.binary("or", f.cast("bitcast", best, spoilt.type), spoilt)
+            return [f.cast("bitcast", bits, a.type)]
         if op.combine not in self._legal:
             self._legal[op.combine] = legalize(op.combine, self._native)
         return self._run(self._legal[op.combine], [*first, *second])

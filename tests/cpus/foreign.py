@@ -11,6 +11,7 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
+import pytest
 
 from cpus.amx import bytes_at
 from tiledsl.capability import load_target
@@ -46,6 +47,8 @@ class Guest:
             if (address + low, count) not in copies:
                 copies[address + low, count], size = size, size + _rounded(count)
             words[captures.word(array)] = BASE + copies[address + low, count] - low
+        if size > ROOM // 2:
+            pytest.skip("the arrays do not fit in the guest's memory")
         image = np.zeros(size, np.uint8)
         image[: 8 * len(words)] = np.array(words, np.int64).view(np.uint8)
         spans = [(bytes_at(*key), slice(at, at + key[1])) for key, at in copies.items() if key[1]]

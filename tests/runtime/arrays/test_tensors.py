@@ -4,6 +4,7 @@ from programs import accepted
 import tiledsl as tile
 from tiledsl import InOut, f32
 from tiledsl.errors import ArgumentError
+from tiledsl.runtime.kernel import kernel_of
 
 torch = pytest.importorskip("torch")
 
@@ -81,3 +82,14 @@ def test_a_tensor_that_is_not_plain_memory_is_refused(make, message):
 def test_a_tensor_on_the_cpu_is_not_copied_to_a_gpu():
     with pytest.raises(ArgumentError, match="`x` must be on a GPU, or be a NumPy array"):
         increment.on("sm_90")(torch.ones(4))
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+@pytest.mark.parametrize("earlier_calls", [0, 3])
+def test_torch_jit_trace_is_refused_since_it_would_not_see_the_kernel(earlier_calls):
+    add, x = kernel_of(accepted.add.definition), torch.ones(4)
+    for _ in range(earlier_calls):
+        add(x, x)
+    with pytest.raises(ArgumentError, match=r"torch\.jit\.trace cannot see"):
+        torch.jit.trace(lambda x: add(x, x), x)
+    assert add(x, x).tolist() == [2] * 4

@@ -20,6 +20,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tiledsl.ir.dtypes import DType
+from tiledsl.runtime.arrays.cuda_arrays import is_a
 from tiledsl.runtime.calls import Prepared
 from tiledsl.runtime.cuda import driver
 from tiledsl.runtime.host import Allocation, Launch
@@ -66,6 +67,9 @@ class Recorder:
         readings = list(special.watch.readings)
         if any(getattr(view.array, "requires_grad", False) for view in call.views.values()):
             readings.append((sys.modules["torch"].is_grad_enabled, False))
+        if any(is_a(view.array, "torch", "Tensor") for view in call.views.values()):
+            # It is `torch.jit.is_tracing` without two frames of Python.
+            readings.append((sys.modules["torch"]._C._is_tracing, False))
         for read, expected in readings:
             self._line("if {}() is not {}: return {}", read, expected, MISS)
         if self._varying.refreshed:

@@ -31,6 +31,12 @@ from programs.probes import assert_refused, define, program, refusals
         ("print(f'{N:3}')", "{value}"),
         ("bias = None; t = bias[m]", "`is not None`"),
         ("a, b = 1, 2, 3", "cannot be unpacked"),
+        ("i = tile.program_id(0)", "tile.grid"),
+        ("t = x[m, :].to(f16)", "t.astype"),
+        ("t = x[m, :].astype(tile.bfloat16)", "tile.bf16"),
+        ("t = tile.load(x, m, mask=True, other=0)", "where= for mask=, and fill= for other="),
+        ("t = m[:, None]", "`.index`"),
+        ("t = m % 2", "`.index`"),
         ("t = t + 1", "before it is given a value"),
     ],
 )

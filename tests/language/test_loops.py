@@ -108,3 +108,10 @@ def test_blocks_are_looped_over_only_in_a_grid():
     assert_refused(
         define("x: In[f32, N]", "for n in tile.blocks(N): pass"), "syntax", "inside a grid"
     )
+
+
+def test_a_span_has_a_length(backend):
+    kernel = define(
+        "y: Out[i64, N]", "for n in tile.grid(tile.blocks(N, size=4)):\n    y[n] = len(n)"
+    )
+    assert backend(kernel)(np.zeros(6, np.int64)).tolist() == [4, 4, 4, 4, 2, 2]

@@ -97,7 +97,7 @@ def test_an_assert_fails_the_call_and_leaves_the_device_usable():
 
 
 def test_running_out_of_memory_is_an_error_that_leaves_the_device_usable():
-    @tile.kernel
+    @tile.kernel(where=["words >= 0"])
     def greedy(x: InOut[f32, N], words: int):
         room = tile.scratch((words,), f32)
         for n in tile.grid(tile.blocks(N)):

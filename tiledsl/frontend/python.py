@@ -12,6 +12,7 @@ from typing import Any
 
 from tiledsl.errors import TargetError, TileError
 from tiledsl.frontend.merging import leaves
+from tiledsl.frontend.unsupported import advice_on_call
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.dtypes import DType, f64, i64
 from tiledsl.ir.types import Value
@@ -56,7 +57,8 @@ def natively(fn: Callable[..., Any], *args: object, **kwargs: object) -> Any:
         frames = list(traceback.walk_tb(error.__traceback__))
         if in_library(frames[-1][0].f_globals.get("__name__")):
             raise
-        raise Refusal("syntax", f"{type(error).__name__}: {error}") from None
+        advice = advice_on_call(args, kwargs) if isinstance(error, TypeError) else None
+        raise Refusal("syntax", f"{type(error).__name__}: {error}", advice) from None
 
 
 def unrolled(iterable: object) -> tuple[object, ...]:
@@ -101,6 +103,8 @@ def _extreme(greatest: bool) -> Callable[..., Tile]:
 
 
 def _length(sized: Any) -> object:
+    if isinstance(sized, Span):
+        return Tile.scalar(sized.extent)
     if not isinstance(sized, Tile | ArrayRef):
         return len(sized)
     if not sized.ndim:

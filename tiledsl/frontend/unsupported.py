@@ -5,8 +5,10 @@ from __future__ import annotations
 import ast
 import difflib
 import sys
+from collections.abc import Iterable, Sequence
 from types import ModuleType
 
+from tiledsl.capability.vocabulary import DTYPE
 from tiledsl.ir.dtypes import DType
 from tiledsl.language.context import Refusal
 from tiledsl.language.loops import Span
@@ -48,6 +50,24 @@ _OTHER_NAMES = {
     "arange_like": "arange", "cat": "concatenate", "clamp": "clip", "matmul": "dot",
     "power": "pow", "trans": "permute", "transpose": "permute", "amax": "max", "amin": "min",
 }  # fmt: skip
+_INSTEAD = {
+    "program_id": "loop with `for i in tile.grid(n):`, and `i` is the program's number",
+    "num_programs": "it is the bound of the `tile.grid` loop",
+    "static_range": "a loop over a tuple is unrolled",
+    "static_assert": "write `assert`",
+    "device_print": "write `print`",
+    "mean": "divide tile.sum(t, axis) by the axis's length",
+    "square": "write t * t",
+    "relu": "write tile.maximum(t, 0)",
+    "expand_dims": "write t[:, None]",
+    "unsqueeze": "write t[:, None]",
+    "to": "write t.astype(dtype)",
+    "cast": "write t.astype(dtype)",
+}
+_KEYWORDS = {
+    "mask": "where", "other": "fill", "dim": "axis", "keepdim": "keepdims", "keep_dims": "keepdims",
+    "input_precision": "precision",
+}  # fmt: skip
 
 
 def unsupported(node: ast.AST) -> Refusal:
@@ -57,7 +77,8 @@ def unsupported(node: ast.AST) -> Refusal:
 
 def _operation_like(name: str) -> str | None:
     names = sys.modules["tiledsl"].__all__
-    close = difflib.get_close_matches(_OTHER_NAMES.get(name, name), names, 1, 0.75)
+    spelt = _OTHER_NAMES.get(name) or DTYPE.word(name) or name
+    close = difflib.get_close_matches(spelt, names, 1, 0.75)
     return f"tile.{close[0]}" if close else None
 
 
@@ -68,7 +89,8 @@ def without_attribute(owner: object, name: str) -> Refusal | None:
         return Refusal("syntax", message, "build a new tuple, as in `parts = (*parts, t)`")
     if isinstance(owner, ModuleType) and owner.__name__ == "tiledsl" and not hasattr(owner, name):
         similar = _operation_like(name)
-        return Refusal("syntax", f"there is no tile.{name}", similar and f"did you mean {similar}?")
+        advice = _INSTEAD.get(name) or (similar and f"did you mean {similar}?")
+        return Refusal("syntax", f"there is no tile.{name}", advice)
     if isinstance(owner, int | float) and name in _ATTRIBUTES[Tile]:
         return Refusal(
             "syntax", f"a Python number has no `{name}`", "use tile.full((), value, dtype)"
@@ -79,9 +101,20 @@ def without_attribute(owner: object, name: str) -> Refusal | None:
     advice = f"it has {', '.join(known)}"
     if isinstance(owner, ArrayRef) and name in _ATTRIBUTES[Tile]:
         advice = f"load a tile first, as in {owner.name}[m, n].{name}"
+    elif isinstance(owner, Tile) and name in _INSTEAD:
+        advice = _INSTEAD[name]
     elif isinstance(owner, Tile) and (similar := _operation_like(name)):
         advice = f"write {similar}(t, ...)"
     return Refusal("syntax", f"{describe(owner)} has no `{name}`", advice)
+
+
+def advice_on_call(args: Sequence[object], keywords: Iterable[str]) -> str | None:
+    """What may be wrong with a call that Python refused."""
+    if renamed := [f"{_KEYWORDS[word]}= for {word}=" for word in keywords if word in _KEYWORDS]:
+        return f"write {', and '.join(renamed)}"
+    if any(isinstance(argument, Span) for argument in args):
+        return "a span is only shifted and scaled; `.index` is the tile of its positions"
+    return None
 
 
 def cannot_call(function: object) -> Refusal | None:

@@ -47,6 +47,13 @@ class Span:
         """The tile of its positions."""
         return positions(self.first, self.extent)
 
+    def __len__(self) -> int:
+        """Only the reference mode asks, where the extent is a number."""
+        return self.extent.offset
+
+    def __bool__(self) -> bool:
+        return True
+
     def __add__(self, shift: object) -> Span:
         return replace(self, first=self.first + as_integer(shift))
 

@@ -5,13 +5,12 @@ from tiledsl.kernels import matmul
 
 import tiledsl as tile
 from benchmarks.harness import Case, Row
-from benchmarks.on_cpu import agrees_with, normal
+from benchmarks.on_cpu import SAMPLE, agrees_with, normal
 from tiledsl import AMX, In, Out, i8, i32
 from tiledsl.capability import load_target
 
 K, M, N = tile.dims("K M N")
 SIZES = (2048, 4096)
-CHECKED_ROWS = slice(None, None, 37)
 
 
 @tile.kernel(requires=[AMX])
@@ -33,12 +32,11 @@ def case(name, size):
     kernel, peer, operand, result, tolerance = PRODUCTS[name]
     a, b = ((20 * normal(size, size)).to(operand) for _ in range(2))
     c = torch.empty(size, size, dtype=result)
-    check = agrees_with(lambda: a[CHECKED_ROWS].double() @ b.double(), tolerance)
     return Case(
         f"{name} {size}x{size}x{size}",
         lambda: kernel(a, b, c),
         {"torch": lambda: peer(a, b, out=c)},
-        lambda result: check(result[CHECKED_ROWS]),
+        agrees_with(lambda: a[SAMPLE].double() @ b.double(), tolerance, SAMPLE),
         flops=2 * size**3,
     )
 

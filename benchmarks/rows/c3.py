@@ -1,11 +1,13 @@
 """Kernels over rows, beside torch eager and `torch.compile`, which needs a C++ compiler."""
 
+import functools
+
 import torch
 from torch.nn import functional
 
 import tiledsl as tile
 from benchmarks.harness import Case, Row
-from benchmarks.on_cpu import agrees_with, normal
+from benchmarks.on_cpu import SAMPLE, agrees_with, normal
 from examples.quickstart import softmax
 from tiledsl import In, Out, f32, kernels
 
@@ -27,12 +29,17 @@ OPERATIONS = {
 }
 
 
+@functools.cache
+def matrices(rows, columns):
+    return normal(rows, columns), normal(rows, columns)
+
+
 def case(name, rows, columns):
     kernel, vectors, function = OPERATIONS[name]
-    inputs, y = (
-        [normal(rows, columns), *(normal(columns) for _ in range(vectors))],
-        normal(rows, columns),
-    )
+    x, y = matrices(rows, columns)
+    inputs = [x, *(normal(columns) for _ in range(vectors))]
+    sample = [each.double() for each in (x[SAMPLE], *inputs[1:])]
+    y.zero_()
     torch.compiler.reset()
     compiled = torch.compile(lambda y, *inputs: y.copy_(function(*inputs)), dynamic=False)
     eager = (lambda x: torch.softmax(x, -1, out=y)) if name == "softmax" else function
@@ -40,7 +47,7 @@ def case(name, rows, columns):
         f"{name} {rows}x{columns}",
         lambda: kernel(*inputs, y),
         {"eager": lambda: eager(*inputs), "torch.compile": lambda: compiled(y, *inputs)},
-        agrees_with(lambda: function(*(x.double() for x in inputs))),
+        agrees_with(lambda: function(*sample), part=SAMPLE),
     )
 
 

@@ -118,7 +118,7 @@ class VectorEngine:
             line = CACHE_LINE // total.itemsize
             with f.loop(0, f.sub(depth, line - 1), line, totals) as lines:
                 for a_row in a_rows:
-                    prefetch(f, f.offset(f.offset(a_row, lines.index, word), a_ahead))
+                    prefetch(f, f.offset(f.offset(a_row, lines.index, word), a_ahead), level=2)
                 Cursor(f, cursor).advance(-(-width // line))
                 with f.loop(lines.index, f.add(lines.index, line), _UNROLL, lines.carried) as loop:
                     for ahead in range(_UNROLL):

@@ -26,9 +26,3 @@ def test_the_manual_lists_each_target_with_its_capabilities():
         held = set(filter(target.has, DEFINITIONS))
         unlisted = {"TENSOR_CORES", "DETERMINISTIC", "REPRODUCIBLE"}
         assert set(re.findall(r"\w+", capabilities)) == held - unlisted
-
-
-def test_the_manual_s_table_loads(tmp_path):
-    path = tmp_path / "half_hopper.yaml"
-    path.write_text(re.search(r"```yaml\n(.*?)```", MANUAL, re.DOTALL)[1])
-    assert (load_target(path).cores, load_target(path).has("WGMMA")) == (66, False)

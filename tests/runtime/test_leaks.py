@@ -60,10 +60,13 @@ def test_a_million_calls_leave_nothing_behind(tmp_path):
     assert grown["kib"] < 1000 and grown["files"] == grown["threads"] == 0, grown
 
 
-@pytest.mark.parametrize("count", [12, pytest.param(1000, marks=pytest.mark.sweep)])
-def test_kernels_that_are_dropped_leave_nothing_behind(tmp_path, monkeypatch, count):
+@pytest.mark.parametrize(
+    ("warm", "count"), [(3, 12), pytest.param(520, 1000, marks=pytest.mark.sweep)]
+)
+def test_kernels_that_are_dropped_leave_nothing_behind(tmp_path, monkeypatch, warm, count):
+    """It takes 512 kernels to fill the caches that keep the latest plans."""
     monkeypatch.setenv("TILEDSL_CACHE_DIR", str(tmp_path / "cache"))
     step = "k = adding(i); assert k(x)[0] == k(x)[0] == k(long)[0] == i"
-    grown = growth(tmp_path, step=step, warm=count // 4, count=count)
-    assert max(grown["kib"], grown["llvm_kib"]) < 10_000, grown
+    grown = growth(tmp_path, step=step, warm=warm, count=count)
+    assert max(grown["kib"], grown["llvm_kib"]) < 6000, grown
     assert grown["code"] <= 2 and grown["files"] == grown["threads"] == 0, grown

@@ -107,3 +107,14 @@ def test_the_users_script_runs_only_once(tmp_path):
     )
     done = subprocess.run([sys.executable, "-Werror", script], capture_output=True, text=True)
     assert (done.returncode, done.stdout, done.stderr) == (0, "ran\n", "")
+
+
+def test_the_process_is_replaced_after_many_jobs(monkeypatch):
+    monkeypatch.setattr(worker, "MOST_JOBS", 2)
+    worker._worker.stop()
+    processes = []
+    for number in range(3):
+        assert str(number + 700) in compile_module(returning(number + 700), X86).asm
+        processes.append(worker._worker._process.popen)
+    assert processes[0] is processes[1] is not processes[2]
+    assert processes[0].returncode is not None

@@ -21,6 +21,8 @@ from tiledsl.errors import CompilerError
 
 LLVM_VERSION: str = llvmlite.__version__
 """Belongs in the key of any cached code."""
+MOST_JOBS = 100
+"""LLVM keeps some 50 KB of every job, so the process is then replaced."""
 
 
 class Machine(Protocol):
@@ -82,6 +84,7 @@ class _Process:
     def __init__(self) -> None:
         program = Path(__file__).with_name("worker_main.py")
         libraries = Path(llvmlite.__file__).parent.parent
+        self.jobs = 0
         self.log = tempfile.TemporaryFile()  # noqa: SIM115
         # A session of its own keeps Ctrl-C from reaching it. Writes are unbuffered, so that a
         # forked child inherits no part of a job that it might flush.
@@ -96,6 +99,7 @@ class _Process:
 
     def ask(self, job: bytes) -> tuple[str, bytes] | str:
         assert self.popen.stdin and self.popen.stdout
+        self.jobs += 1
         unsent = memoryview(job)
         while unsent:
             unsent = unsent[self.popen.stdin.write(unsent) :]
@@ -159,7 +163,7 @@ class _Worker:
         self._lock, self._process = threading.Lock(), None
 
     def _running(self) -> _Process:
-        if self._process is not None and self._process.popen.poll() is not None:
+        if (old := self._process) and (old.popen.poll() is not None or old.jobs >= MOST_JOBS):
             self.stop()
         if self._process is None:
             try:

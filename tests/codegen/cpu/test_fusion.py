@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import tiledsl as tile
-from tiledsl import In, InOut, Out, f32, frontend, i32
+from tiledsl import In, InOut, Out, f32, frontend, i32, kernels
 from tiledsl.capability import load_target
 from tiledsl.codegen.backend import outermost_grids
 from tiledsl.codegen.cpu.fusion import Elementwise, Fusion, hoist_reductions
+from tiledsl.codegen.cpu.joining import join_stores
 from tiledsl.ir import ops
 from tiledsl.ir.simplify import simplify
 from tiledsl.ir.traversal import walk
@@ -72,6 +73,16 @@ def branch_in_a_loop(x, y):
     x[:, :] = a
 
 
+def two_stores_read_each_others_arrays(x, y):
+    a, b = x[:, :], y[:, :]
+    x[:, :], y[:, :] = b.T + a.T, a - b
+
+
+def second_store_reads_the_first(x, y):
+    x[:, :] = y[:, :] + 1
+    y[:, :] = x[:, :] * 2
+
+
 def long_chain(x, y):
     a = x[:, :]
     for step in tuple(range(400)):
@@ -91,6 +102,8 @@ def long_chain(x, y):
         old_value_outlives_the_new,
         carried_tile_is_its_own_factor,
         branch_in_a_loop,
+        two_stores_read_each_others_arrays,
+        second_store_reads_the_first,
         long_chain,
     ],
 )
@@ -119,7 +132,7 @@ def test_a_duplicate_index_updates_from_the_old_values():
 
 def fused(kernel):
     (grid,) = outermost_grids(frontend.translate_defaults(kernel, load_target("cpu")).body)
-    body = hoist_reductions(simplify(grid.body))
+    body = join_stores(hoist_reductions(simplify(grid.body)), {})
     fusion = Fusion(body)
     tiles = [op for op in walk(body) if isinstance(op, Elementwise) and op.result.shape]
     return body, fusion, [op for op in tiles if op.result not in fusion.inlined]
@@ -135,6 +148,20 @@ def test_only_a_costly_tile_that_is_read_twice_is_kept():
     _, fusion, kept = fused(softmax)
     assert [op.primitive.name for op in kept] == ["exp"]
     assert list(fusion.made_by.values()) == kept
+
+
+def test_stores_of_one_shape_share_a_loop_and_keep_nothing():
+    assert fused(kernels.adamw)[2] == []
+
+
+def test_two_results_are_transposed_in_one_loop():
+    @tile.kernel
+    def both(x: In[f32, M, N], y: Out[f32, N, M], z: Out[i32, N, M]):
+        for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
+            y[n, m], z[n, m] = x[m, n].T, -x[m, n].T.astype(i32)
+
+    x = np.arange(SIDE * 21, dtype=np.float32).reshape(SIDE, 21)
+    np.testing.assert_array_equal(both(x), [x.T, -x.T])
 
 
 def test_an_accumulator_stays_in_one_buffer():

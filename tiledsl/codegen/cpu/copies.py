@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Point, Strip, moved
@@ -17,6 +17,9 @@ from tiledsl.ir.types import Shape, Value
 
 Reader = Callable[[Point, Strip], ll.Value]
 Writer = Callable[[Point, Strip, ll.Value], None]
+_Readers = Callable[[Point, Strip], list[ll.Value]]
+_Writers = Callable[[Point, Strip, Sequence[ll.Value]], None]
+_Axes = tuple[int | None, int | None]
 
 
 def fill(tiles: Tiles, buffer: Memory, value: Value) -> None:
@@ -37,29 +40,38 @@ def clear(tiles: Tiles, buffer: Memory, shape: Shape) -> None:
         tiles.write(buffer, point, strip, ll.zero(ll.held_as(buffer.dtype)))
 
 
-def store(tiles: Tiles, op: ops.Store) -> None:
-    access = op.access
+def store(tiles: Tiles, stores: Sequence[ops.Store]) -> None:
+    """They have one shape, and the same axis of it is adjacent in each array."""
+    access = stores[0].access
 
-    def write(point: Point, strip: Strip, elements: ll.Value) -> None:
-        tiles.arrays.store(tiles.locate(access, point, strip), elements)
+    def read(point: Point, strip: Strip) -> list[ll.Value]:
+        return [tiles.element(op.value, point, strip) for op in stores]
 
-    def read(point: Point, strip: Strip) -> ll.Value:
-        return tiles.element(op.value, point, strip)
+    def write(point: Point, strip: Strip, values: Sequence[ll.Value]) -> None:
+        places = [tiles.locate(op.access, point, strip) for op in stores]
+        for place, elements in zip(places, values, strict=True):
+            tiles.arrays.store(place, elements)
 
-    whole = op.value.shape == access.shape
-    axes = tiles.best_axis(op.value) if whole else None, tiles.arrays.adjacent_axis(access)
-    copy(tiles, access.shape, read, write, axes, tiles.registers(operands(op), op))
+    whole = (op.value for op in stores if op.value.shape == access.shape)
+    axes = tiles.best_axis(*whole), tiles.arrays.adjacent_axis(access)
+    used = (value for op in stores for value in operands(op))
+    _copy_all(tiles, access.shape, read, write, axes, tiles.registers(used, stores))
 
 
 def copy(
-    tiles: Tiles,
-    shape: Shape,
-    read: Reader,
-    write: Writer,
-    axes: tuple[int | None, int | None],
-    registers: int,
+    tiles: Tiles, shape: Shape, read: Reader, write: Writer, axes: _Axes, registers: int
 ) -> None:
     """`axes` are those along which the source and the destination are best taken, if any."""
+
+    def write_one(point: Point, strip: Strip, values: Sequence[ll.Value]) -> None:
+        write(point, strip, values[0])
+
+    _copy_all(tiles, shape, lambda *place: [read(*place)], write_one, axes, registers)
+
+
+def _copy_all(
+    tiles: Tiles, shape: Shape, read: _Readers, write: _Writers, axes: _Axes, registers: int
+) -> None:
     source, destination = axes
     if source is not None and destination is not None and source != destination:
         _transpose(tiles, shape, read, write, source, destination)
@@ -70,42 +82,46 @@ def copy(
 
 
 def _transpose(
-    tiles: Tiles, shape: Shape, read: Reader, write: Writer, along: int, across: int
+    tiles: Tiles, shape: Shape, read: _Readers, write: _Writers, along: int, across: int
 ) -> None:
     """Reads squares of elements with vectors `along` one axis, and writes them `across`."""
     f, nests, lanes = tiles.f, tiles.nests, tiles.nests.lanes
 
-    def take(corner: Point, row: Expr | int, mask: ll.Value | None) -> ll.Value:
+    def take(corner: Point, row: Expr | int, mask: ll.Value | None) -> list[ll.Value]:
         strip = Strip(lanes, corner[along], mask, prefetches=True)
         point = moved(moved(corner, along, strip.position), across, corner[across] + row)
-        return f.splat(read(point, strip), lanes)
+        return [f.splat(value, lanes) for value in read(point, strip)]
 
-    def put(corner: Point, column: Expr | int, mask: ll.Value | None, vector: ll.Value) -> None:
+    def put(
+        corner: Point, column: Expr | int, mask: ll.Value | None, vectors: Sequence[ll.Value]
+    ) -> None:
         strip = Strip(lanes, corner[across], mask, prefetches=True)
         point = moved(moved(corner, across, strip.position), along, corner[along] + column)
-        write(point, strip, vector)
+        write(point, strip, vectors)
 
     def whole(corner: Point) -> None:
-        columns = nests.transposed([take(corner, row, None) for row in range(lanes)])
-        for column, vector in enumerate(columns):
-            put(corner, column, None, vector)
+        squares = zip(*(take(corner, row, None) for row in range(lanes)), strict=True)
+        for column, vectors in enumerate(zip(*map(nests.transposed, squares), strict=True)):
+            put(corner, column, None, vectors)
+
+    def slot(square: ll.Value, number: Expr | int) -> ll.Value:
+        return f.offset(square, tiles.symbols.emit(number * lanes), ll.I64)
 
     def partial(corner: Point) -> None:
         rows, columns = (minimum(shape[axis] - corner[axis], lanes) for axis in (across, along))
         # Through the stack, so that these loops can stay rolled.
-        square = f.alloca(ll.Array(ll.I64, lanes * lanes), 64)
-
-        def slot(number: Expr | int) -> ll.Value:
-            return f.offset(square, tiles.symbols.emit(number * lanes), ll.I64)
-
+        squares = {}
         with nests.counting(rows) as row:
-            vector = take(corner, row, nests.first(columns))
-            f.store(vector, slot(row), 8)
-        vectors = [f.freeze(f.load(vector.type, slot(row), 8)) for row in range(lanes)]
-        for place, transposed in enumerate(nests.transposed(vectors)):
-            f.store(transposed, slot(place), 8)
+            for vector in take(corner, row, nests.first(columns)):
+                squares[square := f.alloca(ll.Array(ll.I64, lanes * lanes), 64)] = vector.type
+                f.store(vector, slot(square, row), 8)
+        for square, type_ in squares.items():
+            vectors = [f.freeze(f.load(type_, slot(square, row), 8)) for row in range(lanes)]
+            for place, transposed in enumerate(nests.transposed(vectors)):
+                f.store(transposed, slot(square, place), 8)
         with nests.counting(columns) as column:
-            put(corner, column, nests.first(rows), f.load(vector.type, slot(column), 8))
+            vectors = [f.load(type_, slot(square, column), 8) for square, type_ in squares.items()]
+            put(corner, column, nests.first(rows), vectors)
 
     with (
         nests.points(shape, but=[along, across]) as point,

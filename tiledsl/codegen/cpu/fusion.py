@@ -16,6 +16,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from tiledsl.codegen.cpu.costs import element_cost
+from tiledsl.codegen.cpu.joining import Stores
 from tiledsl.codegen.cpu.repeats import repetitions
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Coord, Expr
@@ -174,17 +175,14 @@ class Fusion:
     def _is_overwritten(self, load: ops.Load, step: _Step, use: _Use) -> bool:
         """Whether the array may change between the load and that use of it."""
         for later in self._steps[step.number : self._last_step(load.result, use).number + 1]:
-            op = later.subject
-            if not isinstance(op, ops.Store | ops.Atomic):
-                continue
             in_place = (
-                later is use.step
-                and later.loops == step.loops
-                and use.is_aligned(load.result)
-                and _is_same_box(op.access, load.access)
+                later is use.step and later.loops == step.loops and use.is_aligned(load.result)
             )
-            if op.access.array.memory == load.access.array.memory and not in_place:
-                return True
+            for access in _written(later.subject):
+                if access.array.memory == load.access.array.memory and not (
+                    in_place and _is_same_box(access, load.access)
+                ):
+                    return True
         return False
 
     def _last_step(self, value: Value, use: _Use) -> _Step:
@@ -226,6 +224,12 @@ class Fusion:
                 self.replaces[new] = self._results.get(old, old)
 
 
+def _written(subject: ops.Op | ops.Region) -> list[ops.Access]:
+    if isinstance(subject, Stores):
+        return [store.access for store in subject.stores]
+    return [subject.access] if isinstance(subject, ops.Atomic) else []
+
+
 def _is_plain_load(op: ops.Op) -> bool:
     """Whether it reads evenly spaced elements, with no guard or mask."""
     if not isinstance(op, ops.Load) or element_cost(op) > 1:
@@ -249,8 +253,10 @@ def _reads(subject: ops.Op | ops.Region) -> Iterator[tuple[Value, Axes | None, b
         axes: Axes | None = _own_axes(value.shape)
         shape = value.shape
         match subject:
-            case ops.Load(access=access) | ops.Store(access=access) | ops.Atomic(access=access):
+            case ops.Load(access=access) | ops.Atomic(access=access):
                 shape = access.shape
+            case Stores(stores):
+                shape = stores[0].access.shape
             case ops.Map(result) | ops.View(result):
                 shape = result.shape
         if isinstance(subject, ops.View) and place == 0:

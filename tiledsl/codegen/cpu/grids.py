@@ -18,6 +18,7 @@ from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.choices import Choices, GridSymbols
 from tiledsl.codegen.cpu.dots import dependences
 from tiledsl.codegen.cpu.fusion import Fusion, hoist_reductions
+from tiledsl.codegen.cpu.joining import join_stores
 from tiledsl.codegen.cpu.lookahead import upcoming
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.panels import Reuse
@@ -62,7 +63,7 @@ class GridLowering:
         self._own = GridSymbols.of(number)
         self._captures = captures
         self._grid = grid
-        self._body = hoist_reductions(simplify(grid.body))
+        self._body = join_stores(hoist_reductions(simplify(grid.body)), dict(choices.unit_axes))
         self._fusion = Fusion(self._body)
 
         self._f = f = _exported(module, self._names[1], RUN_PARAMETERS)
@@ -140,7 +141,9 @@ class GridLowering:
             return self._f.compare("ne", self._f.parameters[4], 0)
 
     def _panel_key(self, op: ops.Dot) -> tuple[Sym, ...] | None:
-        found = dependences(self._tiles, op.b, self._captures.values, written_memory(self._body))
+        found = dependences(
+            self._tiles, op.b, self._captures.values, written_memory(self._grid.body)
+        )
         return None if found is None else tuple(sorted(found - {*self._captures.symbols}, key=str))
 
     def _bind_program(

@@ -10,6 +10,7 @@ from tiledsl.codegen.cpu import copies, reductions
 from tiledsl.codegen.cpu.atomics import atomic, atomic_at
 from tiledsl.codegen.cpu.dots import dot, result_axis
 from tiledsl.codegen.cpu.fusion import Elementwise, Fusion
+from tiledsl.codegen.cpu.joining import Stores
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Strip
 from tiledsl.codegen.cpu.panels import Reuse
@@ -61,8 +62,8 @@ class Statements:
                 tiles.symbols.bind(
                     symbol, tiles.arithmetic.cast(tiles.scalars[value], value.dtype, i64)
                 )
-            case ops.Store():
-                copies.store(tiles, op)
+            case Stores(stores):
+                copies.store(tiles, stores)
             case ops.Atomic(result) if not result.shape:
                 tiles.scalars[result] = atomic_at(tiles, op, ())
             case ops.Atomic(result):

@@ -159,10 +159,10 @@ class Tiles:
                 if value in self.inlined:
                     pending += operands(self.inlined[value])
 
-    def registers(self, values: Iterable[Value], sink: ops.Op | None = None) -> int:
+    def registers(self, values: Iterable[Value], sinks: Sequence[ops.Op] = ()) -> int:
         """How many registers of elements a loop that reads `values` should take at a time."""
         work: list[ops.Op] = [self.inlined[v] for v in self.sources(*values) if v in self.inlined]
-        work += [sink] if sink else []
+        work += sinks
         # Masks and gathers may be done lane by lane, so more of them would only be more code.
         if any(isinstance(op, ops.Load | ops.Store) and element_cost(op) > 1 for op in work):
             return 1

@@ -36,6 +36,8 @@ from tiledsl.ir.expr import Expr
 
 _ONE_BLOCK = 128
 """A factor is read once if the other has no more rows or columns, so it need not be stored."""
+_IRREGULAR = 3
+"""How many times as much it costs to read elements whose addresses must be computed."""
 _MOST_PRODUCTS = 2
 _MOST_INLINED = 96
 _LONG_ROW, _FEW_ROWS = 1 << 16, 8
@@ -141,7 +143,9 @@ class Anchoring:
         if isinstance(node, View | Gather):
             count = self.costs.count(node.size)
             seen = sum(min(size, count * each.dtype.itemsize) for each, size in reads.items())
-            steps = {node: (recipe.length, recipe.arithmetic)}
+            is_strided = isinstance(node, View) and self.layouts.is_strided(node)
+            steps = {node: (recipe.length + (not is_strided), recipe.arithmetic)}
+            seen *= 1 if is_strided else _IRREGULAR
             recipe = replace(recipe, steps=steps, reads={node: seen})
         elif not isinstance(node, Literal):
             steps[node] = 1, self.costs.arithmetic(node)

@@ -21,6 +21,8 @@ class Costs:
         self._hints = collections.defaultdict(lambda: _UNKNOWN_SIZE, hints)
         self._counts: dict[Expr, int] = {}
         self.launch = _LAUNCH_SECONDS * target.bandwidth
+        self.latency = self.launch / 32
+        """What one more operation adds to a kernel, however few elements it has."""
         # A table's rate counts a multiply-add as two.
         operations = target.cores * target.clock * target.vector_rate / 2
         self._operation = target.bandwidth / operations if operations else 0

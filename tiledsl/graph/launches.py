@@ -11,6 +11,7 @@ import numpy as np
 
 from tiledsl.graph import memory, workers
 from tiledsl.graph.algebra import Node
+from tiledsl.graph.capture import Captures
 from tiledsl.graph.fusion import Fusion
 from tiledsl.graph.sites import Site
 from tiledsl.ir.dtypes import u8
@@ -18,7 +19,7 @@ from tiledsl.ir.expr import Expr
 from tiledsl.runtime.arrays import Library, contents, view_of
 from tiledsl.runtime.calls import Prepared
 from tiledsl.runtime.host import Allocation, Launch
-from tiledsl.runtime.processors import Processor
+from tiledsl.runtime.processors import NvidiaGpu, Processor
 from tiledsl.runtime.warm.recorder import fail, native_record
 from tiledsl.runtime.warm.replays import is_repeatable, load_native
 
@@ -62,7 +63,7 @@ class Launches:
                 arguments[-1][scratch.name] = (number, scratch.name), 0
                 sizes[number, scratch.name] = math.prod(scratch.shape) * scratch.dtype.itemsize
         uses = [[buffer for buffer, _ in each.values()] for each in arguments]
-        starts, self.arena_bytes = memory.place(uses, sizes)
+        starts, self._arena_bytes = memory.place(uses, sizes)
 
         slots: dict[tuple[int, int], int] = {}
         self._steps: list[Step] = []
@@ -74,37 +75,42 @@ class Launches:
             named = {name: slots.setdefault(place, len(slots)) for name, place in places.items()}
             self._steps += self._steps_of(prepared[site], named)
         self._bases, self._offsets = np.array(list(slots), np.int64).reshape(-1, 2).T
+        can_capture = isinstance(processor, NvidiaGpu) and all(map(_is_native, prepared.values()))
+        self._captures = Captures(processor) if can_capture and self._steps else None
 
     def _steps_of(self, prepared: Prepared, slots: Mapping[str, int]) -> list[Step]:
-        steps = prepared.script.steps
-        is_zeroed = any(isinstance(step, Allocation) and step.zeroed for step, _ in steps)
-        if is_zeroed or not is_repeatable(prepared):
+        if not _is_native(prepared):
             return [functools.partial(_run_script, prepared, slots)]
         native = load_native()
         found: list[Step] = []
-        for step, launcher in steps:
+        for step, launcher in prepared.script.steps:
             if isinstance(step, Launch):
                 recorded, context = native_record(prepared, native, step, launcher, slots)
                 self._kept += [context, prepared.script]
                 found.append(functools.partial(native.launch, recorded))
         return found
 
-    def allocate_outputs(self) -> tuple[list[Any], list[int]]:
+    def run(self, given: list[int], replays: bool) -> list[Any]:
+        """Takes the addresses of the given nodes, and gives the outputs."""
         made = [self._library.allocate(shape, dtype, False) for shape, dtype in self._outputs]
-        return [array for array, _ in made], [address for _, address in made]
+        _arena, start = self._library.allocate((self._arena_bytes + memory.ALIGNMENT,), u8, False)
+        addresses = (*given, *(address for _, address in made), start + -start % memory.ALIGNMENT)
+        enqueue, stream = functools.partial(self._enqueue, addresses), self._library.stream()
+        if replays and self._captures:
+            self._captures.run(addresses, enqueue, stream)
+        else:
+            enqueue(stream)
+        return [array for array, _ in made]
 
-    def run(self, addresses: Sequence[int]) -> None:
-        """Takes those of the given nodes, and then of the outputs."""
-        size = self.arena_bytes + memory.ALIGNMENT
-        _arena, start = self._library.allocate((size,), u8, False)
-        bases = np.array([*addresses, start + -start % memory.ALIGNMENT], np.int64)
-        values, stream = (
-            bytearray((bases[self._bases] + self._offsets).data),
-            self._library.stream(),
-        )
+    def _enqueue(self, addresses: tuple[int, ...], stream: int) -> None:
+        values = bytearray((np.array(addresses, np.int64)[self._bases] + self._offsets).data)
         for step in self._steps:
             if status := step(values, stream):
                 fail(status)
+
+
+def _is_native(prepared: Prepared) -> bool:
+    return is_repeatable(prepared) and not any(each.zeroed for each in _scratch(prepared))
 
 
 def _scratch(prepared: Prepared) -> list[Allocation]:

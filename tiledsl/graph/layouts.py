@@ -32,6 +32,9 @@ class Layouts:
         index = operand.index if isinstance(operand, View) else ix.identity(operand.shape)
         return ix.address(index, self.strides(base_of(operand)), operand.shape)
 
+    def is_strided(self, view: View) -> bool:
+        return not view.partial and bool(ix.as_strides(self.address(view), view.rank))
+
     def seen_strides(self, operand: Node) -> Shape | None:
         """Its strides, if it has any and starts where its base does."""
         found = ix.as_strides(self.address(operand), operand.rank)

@@ -33,6 +33,8 @@ Reads = dict[Node, bool]
 
 _MOST_SIBLINGS = 3
 _MOST_UPDATES = 32
+_SHARING = 4
+"""A broadcast is free within a tile but not between them. About so many elements share one."""
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,12 @@ class _Cutting:
         self._anchoring, self._costs = anchoring, anchoring.costs
         self._users: dict[Node, set[Group]] = collections.defaultdict(set)
         self._cheapest: dict[Node, int] = {}
+        self._escaping = set(anchoring.forced)
+        """The members that are stored whatever else is."""
         for node in anchoring.nodes:
+            for base in () if isinstance(node, View) else map(base_of, node.operands):
+                if anchoring.homes.get(base) is not anchoring.homes.get(node):
+                    self._escaping.add(base)
             if node in anchoring.homes:
                 self._cheapest[node] = self._cheapest_cut(node)
                 anchoring.homes[node].members = []
@@ -114,26 +121,27 @@ class _Cutting:
         """Whether the kernels that need this end of an epilogue should compute it themselves."""
         if not isinstance(node, Map):
             return False
-        (inside, outside), home = self._inputs(node), self._anchoring.homes[node]
-        are_stored = all(n in self._anchoring.forced or self._users[n] - {home} for n in inside)
-        is_free = are_stored and len(inside) == 1 and not outside
-        return is_free or self._cheapest[node] < self._costs.bytes(node)
+        (inside, outside), size = self._inputs(node), self._costs.bytes(node)
+        is_free = len(inside) == 1 and inside <= self._escaping and outside < size
+        return is_free or self._cheapest[node] < size
 
     def _is_worth_storing(self, node: Node, users: set[Group]) -> bool:
         if isinstance(node, View | Literal | Index):
             return False
         recipe, costs = self._anchoring.recipes[node], self._costs
         read, count = sum(recipe.reads.values()), costs.count(node.size)
-        again = sum(read + recipe.arithmetic * self._evaluations(g, count) for g in users)
-        once = costs.launch + read + recipe.arithmetic * count
+        each = read + costs.latency * recipe.length
+        again = sum(each + recipe.arithmetic * self._evaluations(user, count) for user in users)
+        can_merge = any(u.size == node.size and (u.is_elementwise or u.row_length) for u in users)
+        once = (0 if can_merge else costs.launch) + each + recipe.arithmetic * count
         return once + costs.bytes(node) * (1 + len(users)) < again
 
     def _evaluations(self, group: Group, count: int) -> int:
         """How often a group may compute a node of `count` elements. Scores outnumber results."""
-        anchor = group.anchor
-        if isinstance(anchor, Attention) and count > self._costs.count(anchor.queries.size):
-            return self._costs.count(anchor.size * anchor.keys.shape[2] // anchor.shape[3])
-        return count
+        anchor, size = group.anchor, self._costs.count(group.size)
+        if isinstance(anchor, Attention) and count > size:
+            return size * self._costs.count(anchor.keys.shape[2] // anchor.shape[3])
+        return max(count, size // _SHARING)
 
 
 class _Merging:

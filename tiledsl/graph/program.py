@@ -56,18 +56,14 @@ class Program:
             raise ArgumentError(f"it takes {len(self.graph.inputs)} arrays, but got {len(arrays)}")
         views = [_view(number, array) for number, array in enumerate(arrays)]
         library = views[0].library if views else NUMPY
-        addresses = [view.address for view in views]
-        launches, given = self.launches(library, self._sizes(views), addresses)
-        outputs, places = launches.allocate_outputs()
-        launches.run(given + places)
-        return tuple(outputs)
+        return tuple(self.run(library, self._sizes(views), [view.address for view in views]))
 
-    def launches(
-        self, library: Library, sizes: tuple[int, ...], addresses: list[int]
-    ) -> tuple[Launches, list[int]]:
-        """For inputs that are known to fit, with the value of each of `symbols`.
+    def run(
+        self, library: Library, sizes: tuple[int, ...], addresses: list[int], replays: bool = False
+    ) -> list[Any]:
+        """For inputs that are known to fit. `sizes` has the value of each of `symbols`.
 
-        It also gives the addresses that they take before those of the outputs.
+        With `replays`, launches on an NVIDIA GPU go as one CUDA graph.
         """
         device = self._devices.get(library, lambda: self._device(library))
         addresses = addresses + [address for _, address in device.constants.values()]
@@ -82,7 +78,7 @@ class Program:
             offsets = dict(zip(given, misaligned or (), strict=False))
             return Launches(device.fusion, given, offsets, value, device.processor, library)
 
-        return self._launches.get((library, sizes, misaligned), build), addresses
+        return self._launches.get((library, sizes, misaligned), build).run(addresses, replays)
 
     def report(self, target: TargetName = "cpu") -> Report:
         """For the sizes that the graph hints at. The target need not be present."""

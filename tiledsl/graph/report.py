@@ -11,6 +11,7 @@ from tiledsl.errors import TileError
 from tiledsl.graph import memory, workers
 from tiledsl.graph.algebra import (
     Constant,
+    Gather,
     Graph,
     Index,
     Input,
@@ -156,7 +157,7 @@ def _arguments(site: Site) -> str:
 def _moved(call: Call, costs: Costs) -> int:
     touched: collections.Counter[Node] = collections.Counter()
     for argument in call.arrays.values():
-        touched[argument.owner] += costs.count(product(argument.shape))
+        touched[argument.owner] += min(map(costs.count, (product(argument.shape), call.points)))
     return sum(min(n * owner.dtype.itemsize, costs.bytes(owner)) for owner, n in touched.items())
 
 
@@ -166,5 +167,10 @@ def _unfused(graph: Graph, costs: Costs) -> int:
         if not isinstance(node, Input | Constant | Literal | View):
             read = (each for each in node.operands if not isinstance(each, Literal | Index))
             total += costs.bytes(node)
-            total += sum(min(costs.bytes(each), costs.bytes(base_of(each))) for each in set(read))
+            total += sum(_read(each, node, costs) for each in set(read))
     return total
+
+
+def _read(operand: Node, node: Node, costs: Costs) -> int:
+    is_table = isinstance(node, Gather) and operand is node.source
+    return min(costs.bytes(node if is_table else operand), costs.bytes(base_of(operand)))

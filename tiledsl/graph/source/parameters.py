@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tiledsl.graph.algebra import Node, Shape
+from tiledsl.graph.indexing import product
 from tiledsl.ir.expr import Expr
 
 _WIDTH = 100
@@ -27,6 +28,8 @@ class Call:
     source: str
     arrays: dict[str, Argument]
     integers: dict[str, Expr]
+    points: Expr
+    """Of all its loops together."""
 
 
 @dataclass
@@ -83,4 +86,4 @@ class Parameters:
         lines = [f'{", ".join(dims)} = tile.dims("{" ".join(dims)}")\n\n'] if dims else []
         source = "\n".join([*lines, "@tile.kernel", header, body, ""])
         arrays = {array.name: argument for (argument, _), array in self._arrays.items()}
-        return Call(name, source, arrays, integers)
+        return Call(name, source, arrays, integers, product(self.extents.values()))

@@ -8,6 +8,7 @@ from tiledsl import numerics
 from tiledsl.graph import indexing as ix
 from tiledsl.graph.algebra import Constant, Gather, Index, Input, Literal, Map, Node, View
 from tiledsl.graph.groups import Group
+from tiledsl.graph.layouts import base_of
 from tiledsl.graph.maps import index_of
 from tiledsl.graph.partition import Partition
 from tiledsl.graph.source.accesses import access
@@ -109,7 +110,11 @@ class Body(Tiles):
                 inner = tuple(self.subscript(each, index, n, is_loose) for each, n in pairs)
                 return self.value(source, inner, is_loose)
         assert isinstance(node, Map)
-        return self._mapped(node, [self.value(each, index, is_loose) for each in node.arguments])
+        arguments = node.arguments
+        if node.primitive in (prim.ADD, prim.MUL) and base_of(arguments[1]) in self.positions:
+            # So `x + f(x)` and `f(x) + x` are one kernel.
+            arguments = arguments if base_of(arguments[0]) in self.positions else arguments[::-1]
+        return self._mapped(node, [self.value(each, index, is_loose) for each in arguments])
 
     def integers(self, expr: Expr) -> Term:
         self.parameters.indices.append(expr)

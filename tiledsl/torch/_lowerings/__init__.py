@@ -1,0 +1,38 @@
+"""Torch's operators in terms of the algebra. Torch's own decompositions reduce the rest to these."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from torch._decomp import core_aten_decompositions, get_decompositions
+
+from tiledsl.torch._lowerings import (  # noqa: F401
+    attention,
+    elementwise,
+    indexing,
+    layers,
+    reductions,
+    shapes,
+)
+from tiledsl.torch._lowerings.table import LOWERINGS, Result, aten
+
+__all__ = ["LOWERINGS", "Result", "decompositions"]
+
+_FURTHER = """
+    _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional _fused_rms_norm
+    _fused_rms_norm_backward _native_batch_norm_legit _native_batch_norm_legit_functional
+    _native_batch_norm_legit_no_training addmv batch_norm_backward elu gelu_backward hardtanh
+    leaky_relu log10 native_batch_norm native_batch_norm_backward native_group_norm
+    native_layer_norm_backward reflection_pad1d reflection_pad2d reflection_pad3d repeat
+    replication_pad1d replication_pad2d replication_pad3d upsample_bilinear2d upsample_nearest1d
+    upsample_nearest2d upsample_nearest3d
+"""
+"""Torch has decompositions of these too, but leaves them out of its core set."""
+
+
+@functools.cache
+def decompositions() -> dict[Any, Any]:
+    further = [getattr(aten, name) for name in _FURTHER.split() if hasattr(aten, name)]
+    table = {**core_aten_decompositions(), **get_decompositions(further)}
+    return {op: rule for op, rule in table.items() if op.overloadpacket not in LOWERINGS}

@@ -1,0 +1,186 @@
+"""Products, convolution and pooling."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import torch
+
+from tiledsl import graph as g
+from tiledsl.graph import Node
+from tiledsl.graph import indexing as ix
+from tiledsl.graph.algebra import Shape, Size
+from tiledsl.ir.expr import ONE, Coord, Expr, coords, maximum, minimum
+from tiledsl.torch._lowerings.table import Result, aten, fixed, lowers
+
+Sizes = Sequence[int]
+
+
+def product(a: Node, b: Node) -> Node:
+    return g.matmul(a, b, tf32=torch.backends.cuda.matmul.fp32_precision == "tf32")
+
+
+@lowers(aten.mm, aten.bmm, aten.mv, aten.dot)
+def _mm(result: Result, a: Node, b: Node) -> Node:
+    return product(a, b)
+
+
+@lowers(aten.addmm, aten.baddbmm)
+def _addmm(result: Result, bias: Node, a: Node, b: Node, *, beta: Any = 1, alpha: Any = 1) -> Node:
+    scaled = product(a, b) * alpha
+    return scaled if beta == 0 else scaled + bias * beta
+
+
+def _each(numbers: Sizes | int, count: int) -> list[int]:
+    listed: list[int] = fixed([numbers] if isinstance(numbers, int) else numbers)
+    return listed * count if len(listed) == 1 else listed
+
+
+def _convolved(
+    x: Node, weight: Node, strides: Sizes, padding: Sizes, dilations: Sizes, groups: int
+) -> Node:
+    pairs = [(width, width) for width in padding]
+    return g.convolution(x, weight, strides, pairs, dilations, groups)
+
+
+def _swap_channels(weight: Node, groups: int) -> Node:
+    """`[G * A, B, ...]` as `[G * B, A, ...]`."""
+    grouped = g.reshape(
+        weight, (groups, ix.floordiv(weight.shape[0], ONE * groups), *weight.shape[1:])
+    )
+    return g.reshape(
+        g.moveaxis(grouped, 1, 2), (weight.shape[1] * groups, grouped.shape[1], *weight.shape[2:])
+    )
+
+
+def _transposed(
+    pixels: Shape,
+    x: Node,
+    weight: Node,
+    strides: Sizes,
+    padding: Sizes,
+    dilations: Sizes,
+    groups: int,
+) -> Node:
+    """Spreads the pixels of `x` out with zeros, and convolves them with the mirrored filter."""
+    shape, index = list(x.shape[:2]), list[Expr](coords(2))
+    tests = []
+    for axis, size, stride, width, dilation in zip(
+        range(2, x.rank), pixels, strides, padding, dilations, strict=True
+    ):
+        reach = (weight.shape[axis] - 1) * dilation
+        place = Coord(axis) - reach + width
+        shape.append(size + reach)
+        index.append(place // stride)
+        tests.append(place % stride)
+        weight = g.flip(weight, axis)
+    spread = g.where(g.equal(g.indices(shape, sum(tests)), 0), g.padded_view(x, shape, index, 0), 0)
+    ones = [1] * len(pixels)
+    return _convolved(
+        spread, _swap_channels(weight, groups), ones, [0] * len(pixels), dilations, groups
+    )
+
+
+@lowers(aten.convolution)
+def _convolution(
+    result: Result, x: Node, weight: Node, bias: Node | None, strides: Sizes, padding: Sizes,
+    dilations: Sizes, transposed: bool, output_padding: Sizes, groups: int,
+) -> Node:  # fmt: skip
+    geometry: Any = [_each(each, x.rank - 2) for each in (strides, padding, dilations)]
+    if transposed:
+        y = _transposed(result.shape[2:], x, weight, *geometry, fixed(groups))
+    else:
+        y = _convolved(x, weight, *geometry, fixed(groups))
+    return y if bias is None else y + g.reshape(bias, (*bias.shape, *[1] * (x.rank - 2)))
+
+
+@lowers(aten.convolution_backward)
+def _convolution_backward(
+    results: object, dy: Node, x: Node, weight: Node, bias_sizes: object, strides: Sizes,
+    padding: Sizes, dilations: Sizes, transposed: bool, output_padding: Sizes, groups: int, wanted: object,
+) -> tuple[Node, Node, Node]:  # fmt: skip
+    strides, padding, dilations = (
+        _each(each, x.rank - 2) for each in (strides, padding, dilations)
+    )
+    groups, dbias = fixed(groups), g.sum(dy, [0, *range(2, x.rank)])
+    if transposed:
+        dx = _convolved(dy, weight, strides, padding, dilations, groups)
+        dx, x, dy = g.view(dx, x.shape, coords(x.rank)), dy, x
+    else:
+        dx = _transposed(x.shape[2:], dy, weight, strides, padding, dilations, groups)
+    patches = g.windows(x, weight.shape[2:], strides, [(w, w) for w in padding], dilations)
+    patches = g.view(
+        patches, (*x.shape[:2], *dy.shape[2:], *weight.shape[2:]), coords(patches.rank)
+    )
+    places, depth = ix.product((dy.shape[0], *dy.shape[2:])), ix.product(weight.shape[1:])
+    rows = g.reshape(g.moveaxis(patches, 1, x.rank - 1), (places, groups, depth))
+    grads = g.reshape(
+        g.moveaxis(dy, 1, 0), (groups, ix.floordiv(dy.shape[1], ONE * groups), places)
+    )
+    return dx, g.reshape(g.matmul(grads, g.moveaxis(rows, 1, 0)), weight.shape), dbias
+
+
+def _pooled(
+    x: Node,
+    pixels: Shape,
+    window: Sizes,
+    strides: Sizes,
+    padding: Sizes,
+    dilations: Sizes,
+    fill: float,
+) -> Node:
+    """The windows of a pooling whose result has these pixels, however it rounds their number."""
+    count = len(pixels)
+    window, strides = _each(window, count), _each(strides or window, count)
+    lead, places = (
+        x.rank - count,
+        zip(strides, _each(padding, count), _each(dilations, count), strict=True),
+    )
+    index: list[Expr] = [*coords(lead)]
+    index += [Coord(a) * s + Coord(a + count) * d - p for a, (s, p, d) in enumerate(places, lead)]
+    return g.padded_view(x, (*x.shape[:lead], *pixels, *window), index, fill)
+
+
+@lowers(aten.max_pool2d_with_indices)
+def _max_pool(
+    results: Sequence[Result], x: Node, window: Sizes, strides: Sizes = (), padding: Sizes = (0,),
+    dilations: Sizes = (1,), ceil_mode: bool = False,
+) -> tuple[Node, Node]:  # fmt: skip
+    if not x.dtype.is_float:
+        raise g.GraphError("it pools integers")
+    geometry, axes = (results[0].shape[-2:], window, strides, padding, dilations), (-2, -1)
+    values = _pooled(x, *geometry, -math.inf)
+    flat = g.indices(x.shape, Coord(x.rank - 2) * x.shape[-1] + Coord(x.rank - 1))
+    top, nowhere = g.max(values, axes, keepdims=True), 1 << 62
+    is_top = g.equal(values, top) | g.isnan(values)
+    place = g.min(g.where(is_top, _pooled(flat, *geometry, nowhere), nowhere), axes)
+    return g.reshape(top, place.shape), place
+
+
+@lowers(aten.max_pool2d_with_indices_backward)
+def _max_pool_backward(result: Result, dy: Node, x: Node, *others: Any) -> Node:
+    zeros = g.full((*x.shape[:-2], x.shape[-2] * x.shape[-1]), 0, dy.dtype)
+    shape = (*dy.shape[:-2], dy.shape[-2] * dy.shape[-1])
+    places = g.subscripts_along(zeros, g.reshape(others[-1], shape), -1)
+    return g.reshape(g.scatter(zeros, places, g.reshape(dy, shape), "add"), x.shape)
+
+
+@lowers(aten.avg_pool2d)
+def _avg_pool(
+    result: Result, x: Node, window: Sizes, strides: Sizes = (), padding: Sizes = (0,),
+    ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None,
+) -> Node:  # fmt: skip
+    pixels, axes = result.shape[-2:], (-2, -1)
+    total = g.sum(_pooled(g.widened(x), pixels, window, strides, padding, (1,), 0), axes)
+    if divisor_override is not None:
+        return total / divisor_override
+    count: Size = 1
+    sides = zip(
+        x.shape[-2:], _each(window, 2), _each(strides or window, 2), _each(padding, 2), strict=True
+    )
+    for axis, (size, taps, stride, width) in enumerate(sides):
+        start, margin = Coord(axis) * stride - width, width if count_include_pad else 0
+        count *= minimum(start + taps, size + margin) - maximum(start, -margin)
+    return total / g.cast(g.indices(pixels, count), total.dtype)

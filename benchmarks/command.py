@@ -39,6 +39,7 @@ def describe(timing: Timing) -> str:
     rate = f"  {timing.flops / ours / 1e9:,.0f} GFLOP/s" if timing.flops else ""
     times = f"{ours * 1e6:12,.2f} µs, {timing.peer} {theirs * 1e6:,.2f} µs"
     rate += f"  (predicted {timing.predicted * 1e6:,.0f} µs)" if timing.predicted else ""
+    rate += "".join(f"; {name} {figure:,.1f}" for name, figure in timing.notes.items())
     return f"  {timing.case:36} {timing.ratio:5.2f} {times}{rate}"
 
 

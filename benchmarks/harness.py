@@ -10,7 +10,7 @@ from __future__ import annotations
 import statistics
 import time
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 Contender = Callable[[], object]
@@ -30,6 +30,8 @@ class Case:
     check: Callable[[Any], None]
     """Raises unless what `ours` returned agrees with a more precise reference."""
     flops: float = 0
+    notes: Mapping[str, float] = field(default_factory=dict)
+    """Other figures, which are shown beside its times."""
 
 
 @dataclass(frozen=True)
@@ -85,6 +87,7 @@ class Timing:
     flops: float
     predicted: float | None = None
     """What the compiler expected of ours, if the contender can say."""
+    notes: Mapping[str, float] = field(default_factory=dict)
 
     @property
     def peer(self) -> str:
@@ -103,7 +106,7 @@ def measure(case: Case, timer: Timer, rounds: int) -> Timing:
     samples = [{name: timer(call) for name, call in contenders.items()} for _ in range(rounds)]
     medians = {name: statistics.median(sample[name] for sample in samples) for name in contenders}
     predicted = getattr(case.ours, "predicted_seconds", lambda: None)()
-    return Timing(case.name, medians, case.flops, predicted)
+    return Timing(case.name, medians, case.flops, predicted, case.notes)
 
 
 def summary(row: Row, timings: Iterable[Timing]) -> dict[str, Any]:

@@ -1,4 +1,4 @@
-"""Runs each model in a process of its own, so that all compile at once and are then timed in turn."""
+"""Gives each model a process of its own, so that all compile at once and are timed in turn."""
 
 from __future__ import annotations
 
@@ -81,7 +81,11 @@ def cases(setups: Mapping[str, Setup]) -> Iterator[Case]:
         processes = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in setups]
         started = [p.submit(_prepare, s) for p, s in zip(processes, setups.values(), strict=True)]
         outcomes = [each.result() for each in started]
-        for (name, setup), process, outcome in zip(setups.items(), processes, outcomes, strict=True):
+        for (name, setup), process, outcome in zip(
+            setups.items(), processes, outcomes, strict=True
+        ):
             ours, *peers = (partial(_ask, process, n, setup.timer) for n in (OURS, *setup.peers))
             check = partial(_check, *outcome[:2])
-            yield Case(name, ours, dict(zip(setup.peers, peers, strict=True)), check, notes=outcome[2])
+            yield Case(
+                name, ours, dict(zip(setup.peers, peers, strict=True)), check, notes=outcome[2]
+            )

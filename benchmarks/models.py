@@ -11,7 +11,7 @@ from typing import Any
 
 import torch
 
-# From the root of a checkout, transformers would take the folder `kernels` for a package of its own.
+# From the root of a checkout, transformers would take the folder `kernels` for its own package.
 sys.modules.setdefault("kernels", None)
 
 LAYERS = int(os.environ.get("TILEDSL_BENCHMARK_LAYERS", "0"))
@@ -74,7 +74,9 @@ class Work:
         return self._called(self.function)
 
     def compiled(self, backend: str, mode: str = "default") -> Callable[[], torch.Tensor]:
-        function = torch.compile(self.function, backend=backend, mode=mode, dynamic=False, fullgraph=True)
+        function = torch.compile(
+            self.function, backend=backend, mode=mode, dynamic=False, fullgraph=True
+        )
         return lambda: self._called(function)
 
     def _called(self, function: Callable[..., torch.Tensor]) -> torch.Tensor:
@@ -91,7 +93,9 @@ def _tokens(model: Any, *shape: int) -> torch.Tensor:
 def forward(model: Any, batch: int, tokens: int, images: int) -> Work:
     if model.main_input_name == "pixel_values":
         pixels = torch.randn(images, 3, 224, 224, generator=torch.Generator().manual_seed(0))
-        return Work(lambda x: model(x)[0], (pixels.bfloat16().to(model.device, model.dtype),), model)
+        return Work(
+            lambda x: model(x)[0], (pixels.bfloat16().to(model.device, model.dtype),), model
+        )
     return Work(lambda x: model(x, use_cache=False)[0], (_tokens(model, batch, tokens),), model)
 
 

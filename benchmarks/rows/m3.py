@@ -48,4 +48,6 @@ def cases():
         yield Case(name, ours, {INDUCTOR: theirs}, _check)
 
 
-ROW = Row("a model's first call", 1, 3, cases, lambda call: call()[0], unavailable=models.unavailable)
+ROW = Row(
+    "a model's first call", 1, 3, cases, lambda call: call()[0], unavailable=models.unavailable
+)

@@ -170,6 +170,8 @@ class Attention(Node):
     masks: tuple[Node, ...]
     diagonal: Expr | None
     """Query `i` sees no key after `i + diagonal`."""
+    last: Node | None
+    """Of shape `[B, H, S]`: the last key that each query may see."""
 
 
 @dataclass(frozen=True, eq=False, repr=False)

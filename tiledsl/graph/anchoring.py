@@ -28,7 +28,7 @@ from tiledsl.graph.algebra import (
     rewritten,
     walk,
 )
-from tiledsl.graph.costs import Costs
+from tiledsl.graph.costs import Costs, operations
 from tiledsl.graph.groups import MOST_MEMBERS, Ancestry, Group
 from tiledsl.graph.layouts import Layouts, Order, base_of
 from tiledsl.ir import primitives as prim
@@ -39,7 +39,7 @@ _ONE_BLOCK = 128
 _IRREGULAR = 3
 """How many times as much it costs to read elements whose addresses must be computed."""
 _MOST_PRODUCTS = 2
-_MOST_INLINED = 96
+_MOST_INLINED = 128
 _LONG_ROW, _FEW_ROWS = 1 << 16, 8
 
 
@@ -48,18 +48,14 @@ class Recipe:
     """What it takes to compute a node that has no home, wherever it is needed."""
 
     needs: frozenset[Group]
-    steps: dict[Node, tuple[int, float]]
-    """The number of operations, and their cost for one element. A view stands for all behind it."""
+    steps: dict[Node, int]
+    """The operations for one element. A view stands for all that lie behind it."""
     reads: dict[Node, int]
     """In bytes."""
 
     @property
-    def length(self) -> int:
-        return sum(count for count, _ in self.steps.values())
-
-    @property
-    def arithmetic(self) -> float:
-        return sum(cost for _, cost in self.steps.values())
+    def operations(self) -> int:
+        return sum(self.steps.values())
 
 
 def _copy(node: Node) -> Map:
@@ -131,7 +127,7 @@ class Anchoring:
         return needs.union(*(self.recipes[each].needs for each in operands if each in self.recipes))
 
     def _float(self, node: Node) -> None:
-        steps: dict[Node, tuple[int, float]] = {}
+        steps: dict[Node, int] = {}
         reads: dict[Node, int] = {}
         for operand in node.operands:
             if operand in self.recipes and operand not in self.forced:
@@ -144,13 +140,13 @@ class Anchoring:
             count = self.costs.count(node.size)
             seen = sum(min(size, count * each.dtype.itemsize) for each, size in reads.items())
             is_strided = isinstance(node, View) and self.layouts.is_strided(node)
-            steps = {node: (recipe.length + (not is_strided), recipe.arithmetic)}
+            steps = {node: recipe.operations + (not is_strided)}
             seen *= 1 if is_strided else _IRREGULAR
             recipe = replace(recipe, steps=steps, reads={node: seen})
         elif not isinstance(node, Literal):
-            steps[node] = 1, self.costs.arithmetic(node)
+            steps[node] = operations(node)
         self.recipes[node] = recipe
-        if recipe.length > _MOST_INLINED and not isinstance(node, View):
+        if recipe.operations > _MOST_INLINED and not isinstance(node, View):
             self.forced.add(node)
 
     def _orders(self, node: Map) -> list[Order | None]:
@@ -214,7 +210,7 @@ class Anchoring:
 
     def _are_twins(self, a: Group, b: Group) -> bool:
         """Whether one kernel can run the loops of both."""
-        if a is b or self._ancestry.follows(a, b) or self._ancestry.follows(b, a):
+        if not self._ancestry.are_apart(a, b):
             return False
         if isinstance(a.anchor, Reduce) and isinstance(b.anchor, Reduce):
             return (a.anchor.size, a.size) == (b.anchor.size, b.size)

@@ -24,8 +24,8 @@ class Costs:
         self.latency = self.launch / 32
         """What one more operation adds to a kernel, however few elements it has."""
         # A table's rate counts a multiply-add as two.
-        operations = target.cores * target.clock * target.vector_rate / 2
-        self._operation = target.bandwidth / operations if operations else 0
+        rate = target.cores * target.clock * target.vector_rate / 2
+        self.operation = target.bandwidth / rate if rate else 0
 
     def count(self, size: Expr) -> int:
         if size not in self._counts:
@@ -35,7 +35,8 @@ class Costs:
     def bytes(self, node: Node) -> int:
         return self.count(node.size) * node.dtype.itemsize
 
-    def arithmetic(self, node: Node) -> float:
-        """For one element."""
-        is_function = isinstance(node, Map) and isinstance(node.primitive, Derived)
-        return self._operation * (_FUNCTION_OPERATIONS if is_function else 1)
+
+def operations(node: Node) -> int:
+    """For one element."""
+    is_function = isinstance(node, Map) and isinstance(node.primitive, Derived)
+    return _FUNCTION_OPERATIONS if is_function else 1

@@ -18,7 +18,8 @@ from tiledsl.runtime.promises import is_checked
 class Fusion:
     calls: list[Call]
     outputs: list[Node]
-    """The owner of the memory of each."""
+    owners: list[Node]
+    """Of the memory of each output."""
 
 
 def fuse(graph: Graph, target: Target) -> Fusion:
@@ -26,7 +27,7 @@ def fuse(graph: Graph, target: Target) -> Fusion:
     checks = target.backend == "cpu" or is_checked()
     parts = partition(graph, Costs(target, graph.hints))
     calls = [write(group, parts, checks) for group in parts.groups if not _is_idle(group)]
-    return Fusion(calls, list(map(parts.owner, parts.outputs)))
+    return Fusion(calls, list(graph.outputs), list(map(parts.owner, parts.outputs)))
 
 
 def _is_idle(group: Group) -> bool:

@@ -71,6 +71,9 @@ class Ancestry:
     def may_read(self, group: Group, others: Iterable[Group]) -> bool:
         return not any(self.current(o) is group or self.follows(o, group) for o in others)
 
+    def are_apart(self, a: Group, b: Group) -> bool:
+        return self.may_read(a, [b]) and self.may_read(b, [a])
+
     def are_neighbours(self, a: Group, b: Group) -> bool:
         """Whether no third group has to run between them."""
         pairs = ((third, y) for x, y in ((a, b), (b, a)) for third in map(self.current, x.needs))

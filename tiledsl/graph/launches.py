@@ -50,7 +50,7 @@ class Launches:
         arguments: list[dict[str, tuple[object, int]]] = []
         sizes: dict[object, int] = {}
         bases: dict[object, int] = {
-            node: base for base, node in enumerate([*given, *fusion.outputs])
+            node: base for base, node in enumerate([*given, *fusion.owners])
         }
         for number, (call, site) in enumerate(zip(fusion.calls, sites, strict=True)):
             arguments.append({})

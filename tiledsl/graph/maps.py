@@ -107,6 +107,8 @@ def _folded(
             return x if fixed.value == (primitive is prim.AND) else fixed
         case prim.MUL, (Literal(value=1), x) | (x, Literal(value=1)):
             return x
+        case prim.SUB, (x, Literal(value=0)) if dtype.is_integer:
+            return x
         case prim.ADD, (Literal(value=0), x) | (x, Literal(value=0)) if dtype.is_integer:
             return x
     return None

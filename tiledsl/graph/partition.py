@@ -60,6 +60,7 @@ def partition(graph: Graph, costs: Costs) -> Partition:
     merging = _Merging(anchoring, homes)
     merging.absorb_elementwise()
     merging.pair_products()
+    merging.pair_scatters()
     groups = merging.schedule()
     stored = {node for group in groups for node in merging.reads[group] if node in homes}
     stored |= {*anchoring.outputs, *anchoring.overwrites}
@@ -129,11 +130,14 @@ class _Cutting:
         if isinstance(node, View | Literal | Index):
             return False
         recipe, costs = self._anchoring.recipes[node], self._costs
+        if not recipe.reads and not node.dtype.is_float:
+            return False
+        arithmetic = recipe.operations * costs.operation
         read, count = sum(recipe.reads.values()), costs.count(node.size)
-        each = read + costs.latency * recipe.length
-        again = sum(each + recipe.arithmetic * self._evaluations(user, count) for user in users)
+        each = read + costs.latency * recipe.operations
+        again = sum(each + arithmetic * self._evaluations(user, count) for user in users)
         can_merge = any(u.size == node.size and (u.is_elementwise or u.row_length) for u in users)
-        once = (0 if can_merge else costs.launch) + each + recipe.arithmetic * count
+        once = (0 if can_merge else costs.launch) + each + arithmetic * count
         return once + costs.bytes(node) * (1 + len(users)) < again
 
     def _evaluations(self, group: Group, count: int) -> int:
@@ -210,10 +214,20 @@ class _Merging:
             if group in self.reads and group.products:
                 readers = self._readers[base_of(group.products[0].left)]
                 for other in map(self._ancestry.current, readers):
-                    is_apart = self._ancestry.may_read(group, [other])
-                    is_apart = is_apart and self._ancestry.may_read(other, [group])
+                    is_apart = self._ancestry.are_apart(group, other)
                     if is_apart and share_a_factor(group, other, _MOST_SIBLINGS):
                         self._merge(group, other)
+
+    def pair_scatters(self) -> None:
+        """Those of one shape at the same indices, such as of keys and values into their caches."""
+        latest: dict[object, Group] = {}
+        for group in self._ancestry.groups:
+            if isinstance(node := group.anchor, Scatter):
+                key = node.values.shape, node.subscripts
+                if key in latest and self._ancestry.are_apart(latest[key], group):
+                    self._merge(latest.pop(key), group)
+                else:
+                    latest[key] = group
 
     def _can_absorb(self, host: Group, guest: Group) -> bool:
         if host is guest or host in self._last or isinstance(host.anchor, Scatter):

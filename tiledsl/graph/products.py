@@ -123,14 +123,16 @@ def attention(
     if mask is not None:
         mask = broadcast_to(mask, (batch, heads, length, k.shape[2]))
         bias, tests = (None, list(_conjuncts(mask))) if mask.dtype is bool_ else _as_tests(mask)
-    limit, masks = None if diagonal is None else ONE * diagonal, []
+    limit, last, masks = None if diagonal is None else ONE * diagonal, None, []
     for test in tests:
         if limit is None and (found := _diagonal(test)) is not None:
             limit = found
+        elif last is None and (key := _last_key(test)) is not None:
+            last = key
         else:
             masks.append(test)
     shape = (batch, length, heads, v.shape[3])
-    whole = Attention(shape, q.dtype, q, k, v, scale, bias, tuple(masks), limit)
+    whole = Attention(shape, q.dtype, q, k, v, scale, bias, tuple(masks), limit, last)
     totals = Normalizer(shape[:3], f64 if q.dtype is f64 else f32, whole)
     return permute(whole, (0, 2, 1, 3)), permute(totals, (0, 2, 1))
 
@@ -197,4 +199,19 @@ def _diagonal(test: Node) -> Expr | None:
             _, _, query, key = ix.identity(test.shape)
             slack = high - low - int(test.primitive is prim.LT) - query + key
             return slack if ix.is_fixed(slack) else None
+    return None
+
+
+def _last_key(test: Node) -> Node | None:
+    """The last key that it lets each query see, if it compares keys' places with a bound."""
+    match _exposed(test):
+        case Map(primitive=prim.LT | prim.LE as primitive, arguments=(low, View() as bound)):
+            place = index_of(low)
+            if (
+                place
+                and ix.is_fixed(place - Coord(3))
+                and all(3 not in i.axes for i in bound.index)
+            ):
+                first = view(bound, test.shape[:3], (*coords(3), 0))
+                return first - (place - Coord(3) + int(primitive is prim.LT))
     return None

@@ -122,7 +122,7 @@ def report(graph: Graph, target: Target) -> Report:
     )
     uses = [[argument.owner for argument in call.arrays.values()] for call in fusion.calls]
     inner = (n for each in uses for n in each if not isinstance(n, Input | Constant))
-    sizes = {node: costs.bytes(node) for node in inner if node not in fusion.outputs}
+    sizes = {node: costs.bytes(node) for node in inner if node not in fusion.owners}
     return Report(target.name, tuple(kernels), _unfused(graph, costs), memory.place(uses, sizes)[1])
 
 

@@ -40,6 +40,9 @@ def concatenate(parts: Sequence[Node], axis: int) -> Node:
     shape = (*parts[0].shape[:axis], sum(lengths, ZERO), *parts[0].shape[axis + 1 :])
     place, is_even = Coord(axis), len(set(lengths)) == 1 and lengths[0] != ZERO
 
+    if is_even and len(set(parts)) == 1:
+        return _moved(parts[0], shape, axis, place % lengths[0])
+
     def joined(first: int, stop: int) -> Node:
         # Equal parts are told apart by a quotient, along which a kernel can split its loop.
         if stop - first == 1:

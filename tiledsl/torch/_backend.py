@@ -53,10 +53,11 @@ def backend(
 def _through_autograd(
     module: Any, examples: list[Any], compiler: Callable[[Any, bool], Any]
 ) -> Any:
-    """Dynamo's guards hold the strides of a forward graph's arguments, but not of a backward one's."""
+    """Dynamo guards the strides of a forward graph's arguments, but not of a backward one's."""
     # These take a second to import, which a user of the layers alone need not wait for.
-    from functorch.compile import make_boxed_func, min_cut_rematerialization_partition
     from torch._dynamo.backends.common import aot_autograd
+    from torch._functorch.aot_autograd import make_boxed_func
+    from torch._functorch.partitioners import min_cut_rematerialization_partition
 
     return aot_autograd(
         fw_compiler=lambda graph, _: make_boxed_func(compiler(graph, True)),
@@ -97,7 +98,7 @@ def report(
 
 def _recording_backend(module: Any, examples: list[Any]) -> Any:
     def compiler(graph: Any, is_guarded: bool) -> Any:
-        parts = split(graph, lambda *_: tuple, is_guarded)
+        parts = split(graph, lambda *_: list, is_guarded)
 
         def run(*args: object) -> Any:
             _recorded.get([]).append(parts)

@@ -34,7 +34,7 @@ class Split:
 
 
 def split(module: fx.GraphModule, runner: Runner, is_guarded: bool) -> Split:
-    """`is_guarded` says that the arguments are sure to have the strides that they were traced with."""
+    """`is_guarded` says that the arguments have the strides that they were traced with."""
     return _Splitter(runner, is_guarded).split(module)
 
 

@@ -51,7 +51,7 @@ def _tidied(lines: tuple[tuple[int, str], ...]) -> str:
                 if 4 * depth + len(longer) <= _WIDTH:
                     line = longer
                     del kept[place]
-        kept.append((depth, line))
+        kept.append((depth, line if line.endswith(":") else ast.unparse(ast.parse(line))))
         if not _TEMPORARY.match(line):
             first = len(kept)
     text = "\n".join("    " * depth + line for depth, line in kept)

@@ -12,7 +12,7 @@ from tiledsl.graph.source.accesses import access
 from tiledsl.graph.source.domains import Domain, without_ones
 from tiledsl.graph.source.values import Body
 from tiledsl.ir import primitives as prim
-from tiledsl.ir.expr import Coord, Expr
+from tiledsl.ir.expr import Coord
 
 _ATOMICS = {prim.ADD: "atomic_add", prim.MAXIMUM: "atomic_max", prim.MINIMUM: "atomic_min"}
 
@@ -54,35 +54,30 @@ def scatter_domain(group: Group) -> Domain:
 
 
 def write_scatter(body: Body) -> None:
-    node = body.group.anchor
-    assert isinstance(node, Scatter)
-    index = ix.unravel(body.domain.position(0), node.values.shape, body.domain.shape)
     with body.scope(_name_axes(body)):
-        axes = tuple(body.spans)
-        values = body.tile(node.values, index, axes)
-        places = [
-            body.subscript(each, index, n)
-            for each, n in zip(node.subscripts, node.shape, strict=True)
-        ]
-        # Strides serve only where they cannot make the array overlap itself.
-        exprs = [index_of(each) for each in node.subscripts]
-        guarded = [
-            axis
-            for axis, expr in enumerate(exprs)
-            if not (
-                expr and (ix.is_fixed(expr) or (isinstance(expr, Coord) and exprs.count(expr) == 1))
-            )
-        ]
-        if body.union(*map(body.axes_of, places)) != axes:
-            axis = guarded[0] if guarded else 0
-            places[axis] = _spread(body, places[axis], axes)
-        found = access(body, body.partition, node, tuple(places), "InOut", guarded)
-        function = _ATOMICS[node.primitive] if node.primitive else "store"
-        where = f", where={' & '.join(found.tests)}" if found.tests else ""
+        stores = [_scattering(body, n) for n in body.group.members if isinstance(n, Scatter)]
         with body.scope('with tile.unchecked("of equal indices, any may come last")'):
-            body.code.add(f"tile.{function}({found.arguments}, {values.text}{where})")
+            for statement in stores:
+                body.code.add(statement)
 
 
-def _spread(body: Body, place: Expr, axes: tuple[int, ...]) -> Expr:
-    """Each value needs a subscript of its own, even where they are equal."""
-    return body.as_index(body.spread(body.integers(place), axes))
+def _scattering(body: Body, node: Scatter) -> str:
+    axes = tuple(body.spans)
+    index = ix.unravel(body.domain.position(0), node.values.shape, body.domain.shape)
+    values = body.tile(node.values, index, axes)
+    places = [body.subscript(s, index, n) for s, n in zip(node.subscripts, node.shape, strict=True)]
+    # Strides serve only where they cannot make the array overlap itself.
+    exprs = [index_of(each) for each in node.subscripts]
+    guarded = [
+        axis
+        for axis, e in enumerate(exprs)
+        if not (e and (ix.is_fixed(e) or (isinstance(e, Coord) and exprs.count(e) == 1)))
+    ]
+    if body.union(*map(body.axes_of, places)) != axes:
+        # Each value needs a subscript of its own, even where they are equal.
+        axis = guarded[0] if guarded else 0
+        places[axis] = body.as_index(body.spread(body.integers(places[axis]), axes))
+    found = access(body, body.partition, node, tuple(places), "InOut", guarded)
+    function = _ATOMICS[node.primitive] if node.primitive else "store"
+    where = f", where={' & '.join(found.tests)}" if found.tests else ""
+    return f"tile.{function}({found.arguments}, {values.text}{where})"

@@ -70,6 +70,12 @@ def write_attention(body: Body) -> None:
     floor = _FLOOR if node.bias is None else float(np.finfo(dtype.numpy).min)
     stop, visible = _causality(body, node)
     with body.scope(body.grid([b, h, m])):
+        if node.last is not None:
+            last = body.typed(body.value(node.last, domain.coords(b, h, m)))
+            if last.axes:
+                visible.append(f"n.index <= {body.among(last, (m, n))}")
+            else:
+                stop = f"min(min({last.text}, N) + 1, {stop})"
         add(f"queries = {body.tile(node.queries, domain.coords(b, h, m, d), (m, d)).text}")
         add(f"peak = tile.full((m, 1), {floor!r}, {dtype})")
         add(f"total = tile.zeros((m, 1), {dtype})")
@@ -80,11 +86,9 @@ def write_attention(body: Body) -> None:
             if node.bias is not None:
                 bias = body.cast(body.value(node.bias, domain.coords(b, h, m, n)), dtype)
                 add(f"scores += {body.among(bias, (m, n))}")
-            for mask in node.masks:
-                test = body.among(body.typed(body.value(mask, domain.coords(b, h, m, n))), (m, n))
+            masks = [body.typed(body.value(mask, domain.coords(b, h, m, n))) for mask in node.masks]
+            for test in (*(body.among(mask, (m, n)) for mask in masks), *visible):
                 add(f"scores = tile.where({test}, scores, -tile.inf)")
-            if visible:
-                add(f"scores = tile.where({visible}, scores, -tile.inf)")
             add("new_peak = tile.maximum(peak, tile.max(scores, axis=1, keepdims=True))")
             add("weights = tile.exp(scores - new_peak)")
             add("decay = tile.exp(peak - new_peak)")
@@ -100,11 +104,11 @@ def write_attention(body: Body) -> None:
         body.store(totals, (m,))
 
 
-def _causality(body: Body, node: Attention) -> tuple[str, str | None]:
+def _causality(body: Body, node: Attention) -> tuple[str, list[str]]:
     """Where the keys of the queries `m` end, and which of the keys `n` each of them sees."""
     if node.diagonal is None:
-        return "N", None
+        return "N", []
     if node.diagonal == node.keys.shape[2] - node.shape[1]:
-        return "m.stop + (N - M)", "m.index[:, None] + (N - M) >= n.index"
+        return "m.stop + (N - M)", ["m.index[:, None] + (N - M) >= n.index"]
     shift = body.parameters.integer(node.diagonal)
-    return f"min(m.stop + {shift}, N)", f"m.index[:, None] + {shift} >= n.index"
+    return f"min(m.stop + {shift}, N)", [f"m.index[:, None] + {shift} >= n.index"]

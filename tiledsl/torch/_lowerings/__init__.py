@@ -1,4 +1,4 @@
-"""Torch's operators in terms of the algebra. Torch's own decompositions reduce the rest to these."""
+"""Torch's operators in terms of the algebra. Torch's decompositions reduce the rest to these."""
 
 from __future__ import annotations
 

@@ -27,7 +27,10 @@ def _forward(
 ) -> list[Node | None]:  # fmt: skip
     """After the first two results come those that only torch's own backward operator would read."""
     out, totals = g.attention(q, k, v, _scale(q, scale, dropout), bias, 0 if causal else None)
-    found: list[Node | None] = [out, *(r and g.full(r.shape, 0, r.dtype) for r in results[1:])]
+    found: list[Node | None] = [
+        out,
+        *(g.full(r.shape, 0, r.dtype) if r else None for r in results[1:]),
+    ]
     if (wanted := results[1]) and wanted.shape[2:] and ix.product(wanted.shape).constant != 0:
         # Some operators round the number of queries up, and some add an axis.
         padded = g.pad(totals, [(0, 0), (0, 0), (0, wanted.shape[2] - q.shape[2])])

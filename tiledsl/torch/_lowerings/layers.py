@@ -29,8 +29,9 @@ def _mm(result: Result, a: Node, b: Node) -> Node:
 
 @lowers(aten.addmm, aten.baddbmm)
 def _addmm(result: Result, bias: Node, a: Node, b: Node, *, beta: Any = 1, alpha: Any = 1) -> Node:
-    scaled = product(a, b) * alpha
-    return scaled if beta == 0 else scaled + bias * beta
+    scaled: Node = product(a, b) * alpha
+    term: Node = bias * beta
+    return scaled if beta == 0 else scaled + term
 
 
 def _each(numbers: Sizes | int, count: int) -> list[int]:
@@ -88,18 +89,19 @@ def _convolution(
     result: Result, x: Node, weight: Node, bias: Node | None, strides: Sizes, padding: Sizes,
     dilations: Sizes, transposed: bool, output_padding: Sizes, groups: int,
 ) -> Node:  # fmt: skip
-    geometry: Any = [_each(each, x.rank - 2) for each in (strides, padding, dilations)]
+    strides, padding, dilations = (_each(n, x.rank - 2) for n in (strides, padding, dilations))
     if transposed:
-        y = _transposed(result.shape[2:], x, weight, *geometry, fixed(groups))
+        y = _transposed(result.shape[2:], x, weight, strides, padding, dilations, fixed(groups))
     else:
-        y = _convolved(x, weight, *geometry, fixed(groups))
+        y = _convolved(x, weight, strides, padding, dilations, fixed(groups))
     return y if bias is None else y + g.reshape(bias, (*bias.shape, *[1] * (x.rank - 2)))
 
 
 @lowers(aten.convolution_backward)
 def _convolution_backward(
     results: object, dy: Node, x: Node, weight: Node, bias_sizes: object, strides: Sizes,
-    padding: Sizes, dilations: Sizes, transposed: bool, output_padding: Sizes, groups: int, wanted: object,
+    padding: Sizes, dilations: Sizes, transposed: bool, output_padding: Sizes, groups: int,
+    wanted: object,
 ) -> tuple[Node, Node, Node]:  # fmt: skip
     strides, padding, dilations = (
         _each(each, x.rank - 2) for each in (strides, padding, dilations)

@@ -12,6 +12,8 @@ import tiledsl as tile
 from tiledsl import SPARSE_2_4, In, InOut, Out, Sparse24, bf16, f8e4m3, f16, f32, i8, i32, kernels
 from tiledsl.capability import load_target
 from tiledsl.codegen.nvidia import instructions as nv
+from tiledsl.ir import ops
+from tiledsl.ir.traversal import walk
 
 K, M, N, X = tile.dims("K M N *X")
 T = TypeVar("T", f16, bf16, i8, f8e4m3)
@@ -121,6 +123,15 @@ def test_a_right_factor_may_be_gathered_scaled_and_negated(on):
     expected = wide(x) @ (-dense[1, rows] * wide(scales)[:, None]).T
     np.testing.assert_array_equal(on(scaled)(x, w, rows, scales), expected)
     assert "load w.kept" in str(scaled.explain("sm_90", x, w, rows, scales))
+
+
+def test_such_a_product_keeps_one_accumulator_whose_sum_can_be_split():
+    arguments = whole(20, 512), pruned(2, 64, 512)[0], np.arange(64, dtype="i"), whole(64)
+    plan = scaled.schedule(splits=2)._planned("sm_90", arguments, {})[2]
+    assert plan.choices.structure.parts[1] == 2
+    (loop,) = (op for op in walk(plan.kernel.body) if isinstance(op, ops.Loop))
+    (dot,) = (op for op in loop.body.ops if isinstance(op, ops.Dot))
+    assert (loop.body.params, loop.body.yields) == ((dot.acc,), (dot.result,))
 
 
 def part_of_a_product(a: InOut[Sparse24[bf16], M, K], b: In[bf16, K, N], c: Out[f32, M, N]):

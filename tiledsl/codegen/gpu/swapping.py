@@ -12,8 +12,10 @@ from tiledsl.codegen.gpu.axes import with_axes
 from tiledsl.ir import ops
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.expr import Coord
+from tiledsl.ir.primitives import ADD
 from tiledsl.ir.simplify import permutation, simplify
 from tiledsl.ir.traversal import (
+    definitions,
     rewrite,
     use_counts,
     walk,
@@ -47,6 +49,25 @@ def carry_transposed(region: ops.Region) -> ops.Region:
     def transposed(b: Builder, value: Value) -> Value:
         return b.view(value, value.shape[::-1], (Coord(1), Coord(0)))
 
+    made_by = definitions(region)
+
+    def addition(op: ops.Op) -> list[ops.Op] | None:
+        """`acc + product.T` as `(acc.T + product).T`, which `simplify` makes one product."""
+        if not isinstance(op, ops.Map) or op.primitive is not ADD or op.result.rank != 2:
+            return None
+        for acc, term in (op.operands, op.operands[::-1]):
+            view = made_by.get(term)
+            if (
+                isinstance(view, ops.View)
+                and permutation(view) == (1, 0)
+                and isinstance(made_by.get(view.source), ops.Dot)
+                and acc.shape == term.shape
+            ):
+                b = Builder(op.at)
+                total = b.map(ADD, transposed(b, acc), view.source)
+                return b.defining(op.result, transposed(b, total))
+        return None
+
     def rule(op: ops.Op) -> list[ops.Op] | None:
         if not isinstance(op, ops.Loop):
             return None
@@ -68,4 +89,4 @@ def carry_transposed(region: ops.Region) -> ops.Region:
         loop = replace(op, results=tuple(made), inits=tuple(inits), body=body)
         return [*before.ops, loop, *after.ops] if dropped else None
 
-    return simplify(rewrite(region, rule))
+    return simplify(rewrite(simplify(rewrite(region, addition)), rule))

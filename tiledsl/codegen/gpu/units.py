@@ -8,12 +8,13 @@ from dataclasses import replace
 from tiledsl.capability import MatrixUnit, Target, is_bound, matrix_unit
 from tiledsl.codegen.gpu.compression import Repacked, compress
 from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.codegen.gpu.swapping import carry_transposed
 from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.dtypes import f16
 from tiledsl.ir.expr import ONE, Sym
-from tiledsl.ir.traversal import rewrite
+from tiledsl.ir.traversal import rewrite, walk
 
 Driven = Callable[[MatrixUnit], MatrixUnit | None]
 
@@ -30,6 +31,9 @@ def assign_units(
     `odd_blocks` are as `Repacked` takes them.
     """
     usable = replace(target, matrix_units=tuple(filter(driven, target.matrix_units)))
+    # The language has turned each product whose sparse factor stood on the right.
+    if any(isinstance(op, ops.Dot) and op.sparse for op in walk(kernel.body)):
+        kernel = replace(kernel, body=carry_transposed(kernel.body))
     repacked = Repacked(kernel, odd_blocks)
 
     def rule(op: ops.Op) -> list[ops.Op] | None:

@@ -35,7 +35,8 @@ from tiledsl.codegen.nvidia import mma, wgmma
 from tiledsl.codegen.nvidia.bit_fields import convert_fields
 from tiledsl.codegen.nvidia.interleaving import interleaved
 from tiledsl.codegen.nvidia.rings import SignalledSlots, Slots
-from tiledsl.codegen.nvidia.tma import CopyEngine, bulk_store
+from tiledsl.codegen.nvidia.stores import bulk_store
+from tiledsl.codegen.nvidia.tma import CopyEngine
 from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import i32

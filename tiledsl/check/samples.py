@@ -10,7 +10,7 @@ from dataclasses import replace
 from tiledsl.check.judge import Judge
 from tiledsl.check.model.reading import read
 from tiledsl.check.solver import Solver
-from tiledsl.codegen.backend import ALIGNMENT, Placement, Problem
+from tiledsl.codegen.backend import Placement, Problem
 from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import equal
@@ -62,7 +62,7 @@ def sample_problem(
     shapes = {a.name: tuple(extent.evaluate(numbers) for extent in a.shape) for a in kernel.arrays}
     return Problem(
         {s: n for s, n in numbers.items() if s in kernel.dims or s in shaping},
-        {name: _row_major(shape) for name, shape in shapes.items()},
+        {name: Placement.fresh(shape) for name, shape in shapes.items()},
         frozenset(scalar.name for scalar in kernel.scalars if scalar.dtype.is_float),
     )
 
@@ -82,8 +82,3 @@ def _spans(kernel: ops.Kernel) -> Iterator[ops.Spans]:
         if isinstance(op, ops.Grid | ops.Loop):
             ranges = op.ranges if isinstance(op, ops.Grid) else (op.range,)
             yield from (over for over in ranges if isinstance(over, ops.Spans))
-
-
-def _row_major(shape: tuple[int, ...]) -> Placement:
-    strides = tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-    return Placement(shape, strides, ALIGNMENT)

@@ -7,7 +7,7 @@ import collections
 import typer
 
 from tiledsl import cache
-from tiledsl.cli.selection import reporting_errors
+from tiledsl.cli.output import reporting_errors
 from tiledsl.errors import TileError
 
 app = typer.Typer()

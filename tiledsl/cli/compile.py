@@ -11,6 +11,7 @@ import typer
 
 from tiledsl import capability, check, frontend
 from tiledsl.cli import selection
+from tiledsl.cli.output import reporting_errors, writing
 from tiledsl.errors import KernelError
 from tiledsl.ir.printer import to_text
 
@@ -36,12 +37,12 @@ def compile_kernel(
     """Print a stage of a kernel's compilation, for any target. It needs no device."""
     if stage is Stage.BINARY and output is None:
         raise typer.BadParameter("a binary needs --output", param_hint="--stage")
-    with selection.reporting_errors():
+    with reporting_errors():
         made = _stage(selection.select(source, name, target, choices, pins), stage)
     if output is None:
         typer.echo(made, nl=False)
     else:
-        with selection.writing(output):
+        with writing(output):
             output.write_bytes(made if isinstance(made, bytes) else made.encode())
 
 

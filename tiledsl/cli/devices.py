@@ -8,8 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tiledsl.cli.targets import Format, Formatted
-from tiledsl.errors import TileError
+from tiledsl.cli.output import Format, Formatted, reporting_errors
 from tiledsl.machine import inventory
 from tiledsl.machine.inventory import Device
 
@@ -21,7 +20,7 @@ def devices(
     style: Formatted = Format.TEXT,
 ) -> None:
     """List this machine's CPU and GPUs, each with its table, memory and links."""
-    try:
+    with reporting_errors():
         if measure:
             from tiledsl.machine import measuring
 
@@ -29,9 +28,6 @@ def devices(
                 if device.target:
                     measuring.measure(device)
         found = [_as_json(device) for device in inventory.devices()]
-    except TileError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(2) from None
     text = (
         json.dumps(found, indent=2) if style is Format.JSON else "\n\n".join(map(_as_text, found))
     )

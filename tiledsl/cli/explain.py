@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from tiledsl.cli import selection
+from tiledsl.cli.output import reporting_errors, writing
 from tiledsl.explain import explain
 
 
@@ -22,12 +23,12 @@ def explain_kernel(
     ] = None,
 ) -> None:
     """Show a kernel's schedule, instructions, fallbacks and predicted time. It needs no device."""
-    with selection.reporting_errors():
+    with reporting_errors():
         chosen = selection.select(source, name, target, choices, pins)
         special, problem, plan = chosen.planned()
         explanation = explain(special.kernel, plan, problem, special.target)
     if html is None:
         typer.echo(explanation)
     else:
-        with selection.writing(html):
+        with writing(html):
             html.write_text(explanation.html(), encoding="utf-8")

@@ -10,6 +10,7 @@ import typer
 
 from tiledsl.cache import write_atomically
 from tiledsl.cli import selection
+from tiledsl.cli.output import reporting_errors, writing
 from tiledsl.errors import ArgumentError
 from tiledsl.export import export
 from tiledsl.export.interface import Interface
@@ -32,7 +33,7 @@ def export_kernel(
     """Compile a kernel into a C function that needs no Python. It needs no device."""
     if output and output.suffix not in (".o", ".wasm"):
         raise typer.BadParameter("it must end in .o or .wasm", param_hint="--output")
-    with selection.reporting_errors():
+    with reporting_errors():
         chosen = selection.select(source, name, target, choices, pins)
         chosen = replace(chosen, binding=replace(chosen.binding, standalone=True))
         special, typical = chosen.sampled()
@@ -51,6 +52,6 @@ def export_kernel(
         raise typer.BadParameter(message, param_hint="--output")
     files = {output: made.binary, output.with_suffix(".h"): made.header.encode()}
     for path, data in files.items():
-        with selection.writing(path):
+        with writing(path):
             write_atomically(path, data, 0o644)
     typer.echo(f"wrote {' and '.join(map(str, files))}")

@@ -12,11 +12,8 @@ from enum import StrEnum
 from importlib import metadata
 from pathlib import Path
 
-import rich.console
-import rich.table
-from rich.text import Text
-
 from tiledsl.cli.findings import Summary
+from tiledsl.cli.output import table
 from tiledsl.errors import Code, Diagnostic, Position
 
 JSON_FORMAT = 1
@@ -51,21 +48,17 @@ def _table(kernels: Sequence[Summary]) -> str:
     columns: dict[tuple[str, ...], list[str]] = {}
     for target in dict.fromkeys(target for kernel in kernels for target in kernel.targets):
         columns.setdefault(tuple(words[k.targets.get(target)] for k in kernels), []).append(target)
-    table = rich.table.Table(box=None, pad_edge=False)
     headings = [
         textwrap.fill(
             " ".join(names), 72 // len(columns), break_on_hyphens=False, break_long_words=False
         )
         for names in columns.values()
     ]
-    for heading in ("kernel", *headings, "requires"):
-        table.add_column(Text(heading))
-    for kernel, *answers in zip(kernels, *columns, strict=True):
-        table.add_row(*map(Text, (kernel.name, *answers, kernel.requires or "-")))
-    console = rich.console.Console(width=1000, color_system=None)
-    with console.capture() as captured:
-        console.print(table)
-    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+    rows = (
+        (kernel.name, *answers, kernel.requires or "-")
+        for kernel, *answers in zip(kernels, *columns, strict=True)
+    )
+    return table(("kernel", *headings, "requires"), rows)
 
 
 def _totals(diagnostics: Sequence[Diagnostic], kernels: Sequence[Summary]) -> str:

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Annotated
 
 import typer
@@ -16,7 +13,7 @@ from tiledsl.check.solver import Solver
 from tiledsl.cli.discovery import discover
 from tiledsl.cli.options import assignments, load_target
 from tiledsl.codegen.backend import Plan, Problem
-from tiledsl.errors import ArgumentError, KernelError, TargetError, TileError
+from tiledsl.errors import ArgumentError, KernelError
 from tiledsl.frontend import Binding, Definition
 from tiledsl.ir.dtypes import i64
 from tiledsl.ir.expr import Sym
@@ -72,26 +69,6 @@ def select(
     sizes = {name: _integer(name, value) for name, value in values.items() if name in sized}
     binding = _binding(kernel.definition, {k: v for k, v in values.items() if k not in sizes})
     return Selection(kernel.definition, binding, chip, sizes, kernel._pins)
-
-
-@contextmanager
-def reporting_errors() -> Iterator[None]:
-    """A wrong call exits with 2, and a refused kernel with 1."""
-    try:
-        yield
-    except (ArgumentError, TargetError) as error:
-        raise typer.BadParameter(str(error)) from None
-    except TileError as error:
-        typer.echo(error, err=True)
-        raise typer.Exit(1) from None
-
-
-@contextmanager
-def writing(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise typer.BadParameter(f"cannot write {path}: {error.strerror}") from None
 
 
 def _kernel(source: str, name: str | None) -> Kernel:

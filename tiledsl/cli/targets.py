@@ -2,45 +2,27 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
-from collections.abc import Iterable, Iterator, Sequence
-from enum import StrEnum
+import shutil
+import sys
+from collections.abc import Iterable, Sequence
 from typing import Annotated, Any
 
-import rich.console
-import rich.table
 import typer
-from rich.text import Text
 
 from tiledsl import capability
 from tiledsl.capability import MatrixUnit, Target, schema
 from tiledsl.capability.named import DEFINITIONS
 from tiledsl.capability.vocabulary import PROMISES
-from tiledsl.errors import TargetError
+from tiledsl.cli.output import UNWRAPPED, Format, Formatted, reporting_errors, table
 
 app = typer.Typer(help="List, show, compare and search the tables of what each chip provides.")
 
 
-class Format(StrEnum):
-    TEXT = "text"
-    JSON = "json"
-
-
-Formatted = Annotated[Format, typer.Option("--format", help="For people, or for programs.")]
 Name = Annotated[str, typer.Argument(help="A target's name or alias, or the path of a table.")]
 Expression = Annotated[str, typer.Argument(help='A capability, such as "FP8 & (WGMMA | MFMA)".')]
 
 _FIGURES = tuple(schema.FIGURES)
-
-
-@contextlib.contextmanager
-def _refusals() -> Iterator[None]:
-    try:
-        yield
-    except TargetError as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(2) from None
 
 
 @app.callback(invoke_without_command=True)
@@ -52,14 +34,14 @@ def targets(context: typer.Context, style: Formatted = Format.TEXT) -> None:
 @app.command("list")
 def list_(style: Formatted = Format.TEXT) -> None:
     """List this host and the shipped tables. This is also what no command does."""
-    with _refusals():
+    with reporting_errors():
         _print_targets(_all_targets(), style)
 
 
 @app.command()
 def find(expression: Expression, style: Formatted = Format.TEXT) -> None:
     """List the targets that have a capability. Exits with 1 if there are none."""
-    with _refusals():
+    with reporting_errors():
         capability.validate(expression)
         found = [target for target in _all_targets() if target.has(expression)]
     if found or style is Format.JSON:
@@ -76,7 +58,7 @@ def show(
     style: Formatted = Format.TEXT,
 ) -> None:
     """Validate a table, and show it with all that it inherits."""
-    with _refusals():
+    with reporting_errors():
         target = capability.load_target(name)
     if style is Format.JSON:
         typer.echo(json.dumps(_as_json(target), indent=2))
@@ -92,7 +74,7 @@ def show(
 @app.command()
 def compare(first: Name, second: Name, style: Formatted = Format.TEXT) -> None:
     """Show how two tables differ."""
-    with _refusals():
+    with reporting_errors():
         left, right = capability.load_target(first), capability.load_target(second)
     if style is Format.JSON:
         ours, theirs = _as_json(left), _as_json(right)
@@ -112,7 +94,7 @@ def compare(first: Name, second: Name, style: Formatted = Format.TEXT) -> None:
 @app.command()
 def entails(premise: Expression, conclusion: Expression) -> None:
     """Tell whether any target with one capability must have another. Exits with 1 if not."""
-    with _refusals():
+    with reporting_errors():
         follows = capability.entails(premise, conclusion)
     typer.echo(f"{premise} {'entails' if follows else 'does not entail'} {conclusion}")
     raise typer.Exit(0 if follows else 1)
@@ -147,22 +129,8 @@ def _print_targets(found: Sequence[Target], style: Format) -> None:
 
 
 def _print_rows(headings: Sequence[str], rows: Iterable[Sequence[str]]) -> None:
-    table = rich.table.Table(box=None, pad_edge=False, show_header=bool(headings))
-    for heading in headings:
-        table.add_column(Text(heading))
-    for row in rows:
-        table.add_row(*map(Text, row))
-    for column in table.columns:
-        column.overflow = "fold"
-    console = rich.console.Console()
-    if console.is_terminal:
-        console.print(table)
-        return
-    # In a pipe, each row stays on one line.
-    console.width = 1000
-    with console.capture() as captured:
-        console.print(table)
-    typer.echo("\n".join(line.rstrip() for line in captured.get().splitlines()))
+    width = shutil.get_terminal_size().columns if sys.stdout.isatty() else UNWRAPPED
+    typer.echo(table(headings, rows, width))
 
 
 def _summary(target: Target) -> dict[str, str]:

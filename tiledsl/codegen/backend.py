@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 from tiledsl.errors import DeviceError
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.expr import Sym
-from tiledsl.ir.types import Array, Value
+from tiledsl.ir.types import Array, Value, row_major
 from tiledsl.schedule.sizes import shaping_symbols
 
 if TYPE_CHECKING:
@@ -30,6 +30,11 @@ class Placement:
     """In elements. They may be zero or negative."""
     alignment: int
     """The greatest power of two, up to `ALIGNMENT`, that divides its address."""
+
+    @staticmethod
+    def fresh(shape: tuple[int, ...]) -> Placement:
+        """That of an array that a call allocates."""
+        return Placement(shape, row_major(shape, 1), ALIGNMENT)
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,6 @@ It has two plans: the one that Python takes for the typical sizes, and one that 
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
@@ -23,7 +22,8 @@ from tiledsl.export.platform import Platform, Site, Variant
 from tiledsl.export.routine import NULL, Routine
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import less
-from tiledsl.ir.expr import ONE, as_expr, minimum
+from tiledsl.ir.expr import as_expr, minimum
+from tiledsl.ir.types import row_major
 from tiledsl.runtime.cuda import tensor_maps
 from tiledsl.runtime.stages import Specialization
 
@@ -198,7 +198,7 @@ def _tensor_map(f: Routine, site: Site, description: TensorMap) -> ll.Value:
     dims = [emit(array.shape[axis]) for axis in description.axes]
     strides = []
     for axis, dim in zip(description.axes[1:], dims[1:], strict=True):
-        stride = emit(math.prod(array.shape[axis + 1 :], start=ONE) * array.dtype.itemsize)
+        stride = emit(row_major(array.shape, as_expr(array.dtype.itemsize))[axis])
         # An axis of one element may have any stride, but the driver checks it all the same.
         strides.append(f.select(f.compare("ne", dim, 1), stride, ALIGNMENT))
     encoded = f.alloca(ll.Array(ll.I8, tensor_maps.SIZE), align=tensor_maps.SIZE)

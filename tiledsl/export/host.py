@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import math
 from collections.abc import Sequence
 
 from tiledsl.codegen.backend import ALIGNMENT, Captures, outermost_grids
@@ -20,7 +19,7 @@ from tiledsl.ir import ops, traversal
 from tiledsl.ir.conditions import all_of
 from tiledsl.ir.dtypes import bool_, f64, i64
 from tiledsl.ir.expr import ONE
-from tiledsl.ir.types import Array, Value
+from tiledsl.ir.types import Array, Value, row_major
 from tiledsl.runtime.findings import FAULTS, Sites, failure
 from tiledsl.runtime.scalars import POSITIVE_RANGE
 
@@ -140,7 +139,7 @@ class HostCode:
         f, symbols, captures = self._f, self._symbols, Captures.of(grid, self._kernel)
         contents = []
         for array in captures.arrays:
-            strides = (math.prod(array.shape[axis + 1 :], start=ONE) for axis in range(array.rank))
+            strides = row_major(array.shape, ONE)
             contents += [self._addresses[array.name], *map(symbols.emit, strides)]
         contents += map(symbols.emit, captures.symbols)
         contents += (self._values[value] for value in captures.values)

@@ -2,14 +2,24 @@
 
 from __future__ import annotations
 
+import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum
+from typing import TypeVar
 
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.expr import Expr
 
 Shape = tuple[Expr, ...]
 """The extent of each axis, never negative. Its capacity follows from the schedule."""
+
+_Size = TypeVar("_Size", int, Expr)
+
+
+def row_major(shape: Sequence[_Size], unit: _Size) -> tuple[_Size, ...]:
+    """The strides of an array with no gaps, whose last axis has the stride `unit`."""
+    return tuple(math.prod(shape[axis + 1 :], start=unit) for axis in range(len(shape)))
 
 
 @dataclass(frozen=True, eq=False)

@@ -28,7 +28,7 @@ from tiledsl.runtime.arrays.view import from_numpy_dtype
 from tiledsl.runtime.cuda import driver
 from tiledsl.runtime.dims import Dims, variadic_dim
 from tiledsl.runtime.overlap import find_aliases
-from tiledsl.runtime.placements import fresh_placement, group_axes, grouped, placement_of
+from tiledsl.runtime.placements import group_axes, grouped, placement_of
 from tiledsl.runtime.scalars import describe, read_number
 
 Reader = Callable[[str, object], View | None]
@@ -240,7 +240,7 @@ class _Binder:
                 placements[name] = placement_of(name, views[name], merged)
             else:
                 shape = missing[name].shape
-                placements[name] = fresh_placement(grouped(shape, *merged) if merged else shape)
+                placements[name] = Placement.fresh(grouped(shape, *merged) if merged else shape)
         written = tuple(array.name for array in given if array.role is not Role.IN)
         # A dim or type variable of absent arrays alone can have any value.
         sizes = {dim: dims.sizes.get(dim, 0) for dim in signature.dims}

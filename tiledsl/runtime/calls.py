@@ -9,7 +9,7 @@ from typing import Any
 
 from tiledsl import frontend
 from tiledsl.capability import Target
-from tiledsl.codegen.backend import Plan, Problem
+from tiledsl.codegen.backend import Placement, Plan, Problem
 from tiledsl.errors import ArgumentError, Diagnostic
 from tiledsl.formats.passing import put_together
 from tiledsl.formats.quantized import Quantized
@@ -20,7 +20,6 @@ from tiledsl.runtime.arguments import Call, unmet
 from tiledsl.runtime.arrays import contents, view_of
 from tiledsl.runtime.host import HostPart
 from tiledsl.runtime.memo import Memo
-from tiledsl.runtime.placements import fresh_placement
 from tiledsl.runtime.processors import Processor, host_target
 from tiledsl.runtime.promises import is_checked, verify_promises
 from tiledsl.runtime.scalars import element, is_positive, word
@@ -159,7 +158,7 @@ def problem_of(call: Call, special: Specialization) -> Problem:
     return Problem(
         dims | {s: number for s, number in integers.items() if s in special.shaping_integers},
         {
-            array.name: call.placements.get(array.name) or fresh_placement((array.shape[0].offset,))
+            array.name: call.placements.get(array.name) or Placement.fresh((array.shape[0].offset,))
             for array in kernel.arrays
         },
         frozenset(v.name for v in floats if is_positive(float(element(numbers[v.name], v.dtype)))),

@@ -21,7 +21,6 @@ from tiledsl.ir.dtypes import DType
 from tiledsl.ir.expr import Apply, Expr, Sym, as_expr
 from tiledsl.ir.types import Value
 from tiledsl.runtime.findings import failure, printed
-from tiledsl.runtime.placements import fresh_placement
 from tiledsl.runtime.scalars import element, word
 
 
@@ -121,7 +120,7 @@ class _Stepper:
                 shape = tuple(map(self._integer, array.shape))
                 if any(size < 0 for size in shape):
                     raise ArgumentError(f"the scratch array at {op.at} has the shape {shape}")
-                self._placements[array.name] = fresh_placement(shape)
+                self._placements[array.name] = Placement.fresh(shape)
                 self.steps.append(Allocation(array.name, shape, array.dtype, zeroed))
             case ops.Assert(condition, message):
                 if not self._value(condition):

@@ -8,6 +8,7 @@ So no backend knows of them. Those outside the grids stay, since the host runs t
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -17,7 +18,7 @@ from tiledsl.ir import primitives as p
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.dtypes import f32, f64, i64
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, as_expr, coords
-from tiledsl.ir.types import Array, Refinement, Shape, Value
+from tiledsl.ir.types import Array, Refinement, Shape, Value, row_major
 from tiledsl.runtime.findings import FAULTS, LOG, LOG_WORDS, Bound, Sites, hidden
 
 _UNSIZED = hidden(FAULTS, 0)
@@ -129,7 +130,7 @@ def _as_words(b: Builder, tile: Value) -> Value:
 
 def _store_flat(b: Builder, array: Array, start: Expr, tile: Value) -> None:
     shape: Shape = tile.shape
-    steps = (coord * _elements(shape[coord.axis + 1 :]) for coord in coords(tile.rank))
+    steps = map(operator.mul, coords(tile.rank), row_major(shape, ONE))
     b.add(ops.Store(ops.Access(array, shape, (sum(steps, start),), (0,)), tile))
 
 

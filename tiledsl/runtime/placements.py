@@ -8,7 +8,6 @@ from collections.abc import Sequence
 from tiledsl.codegen.backend import ALIGNMENT, Placement
 from tiledsl.errors import ArgumentError
 from tiledsl.runtime.arrays import View
-from tiledsl.runtime.arrays.view import row_major
 
 Groups = tuple[tuple[int, int], ...]
 """Runs of leading axes that act as one axis: the size of each, and its innermost axis."""
@@ -39,11 +38,6 @@ def grouped(shape: tuple[int, ...], leading: int, groups: Groups) -> tuple[int, 
     return (*sizes, *shape[leading:])
 
 
-def fresh_placement(shape: tuple[int, ...]) -> Placement:
-    """That of an array that the call allocates."""
-    return Placement(shape, row_major(shape), ALIGNMENT)
-
-
 def placement_of(name: str, view: View, merged: tuple[int, Groups] | None = None) -> Placement:
     """`merged` is the number of leading axes that a `*X` stands for, and their groups."""
     shape, strides = view.shape, view.strides
@@ -52,7 +46,7 @@ def placement_of(name: str, view: View, merged: tuple[int, Groups] | None = None
         shape = grouped(shape, leading, groups)
         strides = (*([strides[axis] for _, axis in groups] or [0]), *strides[leading:])
     if view.empty:
-        return fresh_placement(shape)
+        return Placement.fresh(shape)
     if not view.address:
         raise ArgumentError(f"`{name}` has the shape {view.shape}, but no memory")
     # The stride of an axis of size 1 is arbitrary, and must not cost a compilation or a fast path.

@@ -16,7 +16,7 @@ from tiledsl.ir.conditions import Condition, any_of, at_most, equal, less
 from tiledsl.ir.expr import ONE, Apply, Expr, Operator, Sym, maximum, minimum
 from tiledsl.ir.primitives import CAST, DIV, MUL
 from tiledsl.ir.traversal import results, walk
-from tiledsl.ir.types import Array, Value
+from tiledsl.ir.types import Array, Value, row_major
 from tiledsl.schedule.sizes import SizeClass, capacity_for, extents_of, shaping_symbols
 
 SMALL = 1 << 30
@@ -54,7 +54,7 @@ class Facts:
         if problem.general:
             return _weakest(kernel, problem)
         scratch = _scratch(kernel)
-        placements = {array.name: _row_major(array, problem) for array in scratch}
+        placements = {array.name: _scratch_placement(array, problem) for array in scratch}
         placements |= {array.name: problem.arrays[array.name] for array in kernel.arrays}
         small = all(problem.sizes[dim] < SMALL for dim in kernel.dims)
         sizes = {dim: SizeClass(0, SMALL if small else ops.DIM_LIMIT) for dim in kernel.dims}
@@ -125,8 +125,8 @@ class Facts:
             yield _is_small(maximum(over.positions, 1) for over in grid.ranges)
         for array in (*kernel.arrays, *_scratch(kernel)):
             storage = self.arrays[array.name]
-            for axis, size in enumerate(array.shape):
-                stride = math.prod(array.shape[axis + 1 :], start=ONE)
+            for axis, stride in enumerate(row_major(array.shape, ONE)):
+                size = array.shape[axis]
                 if axis == storage.unit_axis and stride != ONE:
                     yield any_of(at_most(size, 1), equal(stride, 1))
                 elif axis != storage.unit_axis and storage.aligned:
@@ -214,12 +214,11 @@ def _divisors(kernel: ops.Kernel) -> set[Sym]:
     }
 
 
-def _row_major(array: Array, problem: Problem) -> Placement | None:
+def _scratch_placement(array: Array, problem: Problem) -> Placement | None:
     """Where a scratch array lies, unless its shape is known only during the call."""
     if not all(extent.symbols <= problem.sizes.keys() for extent in array.shape):
         return None
-    shape = tuple(extent.evaluate(problem.sizes) for extent in array.shape)
-    return Placement(shape, tuple(math.prod(shape[i + 1 :]) for i in range(len(shape))), ALIGNMENT)
+    return Placement.fresh(tuple(extent.evaluate(problem.sizes) for extent in array.shape))
 
 
 def _is_few(grid: ops.Grid, problem: Problem) -> bool:

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 
 from tiledsl.errors import ArgumentError, DeviceError
 from tiledsl.ir.dtypes import DType
-from tiledsl.runtime.arrays.view import DeviceApi, Library, View, from_numpy_dtype, row_major
+from tiledsl.ir.types import row_major
+from tiledsl.runtime.arrays.view import DeviceApi, Library, View, from_numpy_dtype
 from tiledsl.runtime.cuda import driver
 
 LEGACY_STREAM = 1

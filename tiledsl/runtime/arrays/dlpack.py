@@ -9,9 +9,10 @@ from typing import Any
 from tiledsl.errors import ArgumentError
 from tiledsl.ir import dtypes
 from tiledsl.ir.dtypes import DType
+from tiledsl.ir.types import row_major
 from tiledsl.runtime.arrays.cuda_arrays import LEGACY_STREAM, Driver, is_a
 from tiledsl.runtime.arrays.ndarrays import NUMPY
-from tiledsl.runtime.arrays.view import Library, View, no_such_dtype, row_major
+from tiledsl.runtime.arrays.view import Library, View, no_such_dtype
 
 _HOST_DEVICES = (1, 3)
 _CUDA_DEVICES = (2, 13)
@@ -119,7 +120,7 @@ def _view(name: str, array: Any) -> View:
     known = _DTYPES.get((tensor.code, tensor.bits)) if tensor.lanes == 1 else None
     dtype = known or f"DLPack's type {tensor.code} of {tensor.lanes} x {tensor.bits} bits"
     itemsize, shape = max(tensor.bits // 8, 1), tuple(tensor.shape[: tensor.ndim])
-    elements = tensor.strides[: tensor.ndim] if tensor.strides else row_major(shape)
+    elements = tensor.strides[: tensor.ndim] if tensor.strides else row_major(shape, 1)
     return View(
         array,
         library,

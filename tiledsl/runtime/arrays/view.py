@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -101,10 +99,6 @@ class View:
         }
         holder = SimpleNamespace(__array_interface__=interface, view=self)
         return np.asarray(holder).view(self.dtype.numpy)
-
-
-def row_major(shape: Sequence[int], itemsize: int = 1) -> tuple[int, ...]:
-    return tuple(itemsize * math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def from_numpy_dtype(dtype: np.dtype[Any]) -> DType | str:

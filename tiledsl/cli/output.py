@@ -1,0 +1,62 @@
+"""How the commands print tables and errors."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import rich.console
+import rich.table
+import typer
+from rich.text import Text
+
+from tiledsl.errors import ArgumentError, TargetError, TileError
+
+UNWRAPPED = 1000
+"""A width at which each row of a table stays on one line."""
+
+
+class Format(StrEnum):
+    TEXT = "text"
+    JSON = "json"
+
+
+Formatted = Annotated[Format, typer.Option("--format", help="For people, or for programs.")]
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], width: int = UNWRAPPED) -> str:
+    made = rich.table.Table(box=None, pad_edge=False, show_header=bool(headings))
+    for heading in headings:
+        made.add_column(Text(heading))
+    for row in rows:
+        made.add_row(*map(Text, row))
+    for column in made.columns:
+        column.overflow = "fold"
+    console = rich.console.Console(width=width, color_system=None)
+    with console.capture() as captured:
+        console.print(made)
+    return "\n".join(line.rstrip() for line in captured.get().splitlines())
+
+
+@contextmanager
+def reporting_errors() -> Iterator[None]:
+    """A wrong call or table exits with 2, and any other error with 1."""
+    try:
+        yield
+    except (ArgumentError, TargetError) as error:
+        typer.echo(f"error: {error}", err=True)
+        raise typer.Exit(2) from None
+    except TileError as error:
+        typer.echo(error, err=True)
+        raise typer.Exit(1) from None
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise typer.BadParameter(f"cannot write {path}: {error.strerror}") from None

@@ -40,7 +40,6 @@ def case(name, rows, columns):
     inputs = [x, *(normal(columns) for _ in range(vectors))]
     sample = [each.double() for each in (x[SAMPLE], *inputs[1:])]
     y.zero_()
-    torch.compiler.reset()
     compiled = torch.compile(lambda y, *inputs: y.copy_(function(*inputs)), dynamic=False)
     eager = (lambda x: torch.softmax(x, -1, out=y)) if name == "softmax" else function
     return Case(

@@ -23,11 +23,13 @@ from tiledsl.ir.types import Shape
 LONGEST_BLOCK = 1 << 16
 _LINE, _SHORTEST_STREAM, _LONG_STEP = 16, 64, 512
 """In elements."""
-_NEW_STREAM, _NEW_COLUMNS = 128, 64
+_NEW_STREAM, _NEW_COLUMNS = 128, 32
 """What it costs to start a block along a stream, or of a product's columns, in its elements."""
+_SHORTEST_SWEEP = 32
+"""In register tiles."""
 _MOST_STREAMS = 64
 """Rows that are read a piece at a time. More of them would push one another out of the cache."""
-_STRAGGLING = 0.75
+_STRAGGLING = 1.25
 """The part of a program by which the last thread is expected to be late. Cores differ in speed
 when they share their units, or have other work."""
 
@@ -94,7 +96,7 @@ class Sizer:
     def _even(self, block: Sym, count: int) -> int:
         """The least size that cuts the loop into at most `count` blocks."""
         step = self._steps[block] if count > 1 else self._groups[block]
-        if block in self._columns and self._lengths[block] < 2 * count * step:
+        if block in self._columns and self._lengths[block] < count * step:
             step = math.lcm(self._groups[block], math.gcd(step, _LINE))
         return -(-self._lengths[block] // (count * step)) * step
 
@@ -126,6 +128,10 @@ class Sizer:
         self._limit(depth, shape.depth, shape.depth_multiple)
         self._limit(width, elements // self._size(depth), shape.width)
         self._limit(height, LONGEST_BLOCK, shape.height)
+        if all(self._count(block) == 1 for block in self._blocks([depth])):
+            # The panels then serve the next rows too, and the sums stay cached until stored.
+            rows = self._chip.own_cache // 8 // (4 * self._size(width))
+            self._limit(height, max(rows, _SHORTEST_SWEEP * shape.height), shape.height)
         self._start_up.update(dict.fromkeys(self._blocks([height]), 2 * shape.height))
         self._packing.update(dict.fromkeys(self._blocks([height]), 4 * shape.height))
         self._start_up.update(dict.fromkeys(self._blocks([width]), _NEW_COLUMNS))

@@ -19,7 +19,7 @@ from tiledsl.codegen.cpu.choices import Choices, GridSymbols
 from tiledsl.codegen.cpu.dots import dependences
 from tiledsl.codegen.cpu.fusion import Fusion, hoist_reductions
 from tiledsl.codegen.cpu.joining import join_stores
-from tiledsl.codegen.cpu.lookahead import upcoming
+from tiledsl.codegen.cpu.lookahead import Rows, rows_of, upcoming
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.panels import Reuse
 from tiledsl.codegen.cpu.ranges import Iteration, bind_iteration, iteration_count, product
@@ -34,7 +34,7 @@ from tiledsl.ir import ops
 from tiledsl.ir.dtypes import bool_
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, minimum
 from tiledsl.ir.simplify import simplify, written_memory
-from tiledsl.ir.traversal import results, walk
+from tiledsl.ir.traversal import bound_symbols, free_symbols, results, walk
 
 RUN_PARAMETERS = (ll.PTR, ll.PTR, ll.I64, ll.I64, ll.I32, ll.PTR, ll.PTR)
 
@@ -99,12 +99,13 @@ class GridLowering:
         key = self._panel_key(op)
         if key is None:
             return None
-        source = upcoming(self._tiles, op.b, [*self._grid.ranges, *(loop.over for loop in loops)])
+        around = [*self._grid.ranges, *(loop.over for loop in loops)]
+        source, destination = upcoming(self._tiles, op.b, around), self._destination(op)
         slots, slot = ONE, ZERO
         for loop in (loop for loop in loops if {*loop.over.symbols} & {*key}):
             slots = self._own.panels
             slot = minimum(slot * minimum(loop.count, slots) + loop.number, slots - 1)
-        return Reuse(key, slots, self._symbols.computed(slot), self._fresh, source)
+        return Reuse(key, slots, self._symbols.computed(slot), self._fresh, source, destination)
 
     def check_in(self, body: ops.Region) -> None:
         """Pays for one iteration of `body`, and polls if the fuel has run out."""
@@ -139,6 +140,14 @@ class GridLowering:
     def _fresh(self) -> ll.Value:
         with self._f.inside(self._f.entry):
             return self._f.compare("ne", self._f.parameters[4], 0)
+
+    def _destination(self, op: ops.Dot) -> Rows | None:
+        """Of a store of the product's shape, if only the program decides its place."""
+        known = {*self._captures.symbols, *bound_symbols(self._grid)}
+        for store in (each for each in walk(self._grid.body) if isinstance(each, ops.Store)):
+            if store.access.shape == op.result.shape and free_symbols(store) <= known:
+                return rows_of(self._tiles, store.access)
+        return None
 
     def _panel_key(self, op: ops.Dot) -> tuple[Sym, ...] | None:
         found = dependences(

@@ -1,12 +1,13 @@
-"""Fetches the right operand of the next `dot` into the cache while this one multiplies.
+"""Fetches into the cache, while a `dot` multiplies, what will be packed or stored after it.
 
-Packing waits for memory and multiplying does not, so with few rows the two should overlap.
+Copying waits for memory and multiplying does not, so the two should overlap.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from enum import IntEnum, auto
 
 from tiledsl.codegen.cpu.chip import CACHE_LINE
 from tiledsl.codegen.cpu.memory import prefetch
@@ -17,8 +18,6 @@ from tiledsl.ir import ops
 from tiledsl.ir.conditions import less
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym
 from tiledsl.ir.types import Value
-
-_WORDS = 5
 
 
 @dataclass(frozen=True)
@@ -35,18 +34,24 @@ def upcoming(tiles: Tiles, value: Value, loops: Sequence[ops.Range]) -> Rows | N
     """What `value` will be loaded from when `loops`, outermost first, next move it."""
     loads = (tiles.inlined.get(source) for source in tiles.sources(value))
     for access in (op.access for op in loads if isinstance(op, ops.Load)):
-        strides, first = tiles.arrays.strides(access), tiles.arrays.first_offset(access)
-        others = [(n, s) for n, s in zip(access.shape, strides, strict=True) if s != ONE]
-        others = [(n, s) for n, s in others if s != ZERO]
-        if first is None or ONE not in strides or len(others) != 1:
-            continue
-        moving = [over for over in loops if not first.symbols.isdisjoint(over.symbols)]
-        ((count, stride),), size = others, access.array.dtype.itemsize
-        if moving and stride:
-            offset = tiles.symbols.name(_advanced(tiles, first, moving[-2:]))
-            base = tiles.arrays.at_offset(access, offset)
-            return Rows(base, access.shape[strides.index(ONE)] * size, stride * size, count)
+        if (rows := rows_of(tiles, access)) and (first := tiles.arrays.first_offset(access)):
+            moving = [over for over in loops if not first.symbols.isdisjoint(over.symbols)]
+            if moving:
+                offset = tiles.symbols.name(_advanced(tiles, first, moving[-2:]))
+                return replace(rows, base=tiles.arrays.at_offset(access, offset))
     return None
+
+
+def rows_of(tiles: Tiles, access: ops.Access) -> Rows | None:
+    """What an access touches, if that is a matrix."""
+    strides, first = tiles.arrays.strides(access), tiles.arrays.first_offset(access)
+    axes = zip(access.shape, strides, strict=True)
+    others = [(n, stride) for n, stride in axes if stride and stride not in (ZERO, ONE)]
+    if first is None or None in strides or ONE not in strides or len(others) != 1:
+        return None
+    ((count, stride),), length = others, access.shape[strides.index(ONE)]
+    size = access.array.dtype.itemsize
+    return Rows(tiles.arrays.at_offset(access, first), length * size, stride * size, count)
 
 
 def _advanced(tiles: Tiles, expr: Expr, loops: Sequence[ops.Range]) -> ll.Value:
@@ -66,33 +71,44 @@ def _counter(over: ops.Range) -> tuple[Sym, Expr, Expr, Expr]:
     return over.symbol, over.start, over.stop, over.step
 
 
+class _Word(IntEnum):
+    ROW = 0
+    OFFSET = auto()
+    LENGTH = auto()
+    STRIDE = auto()
+    ROWS_LEFT = auto()
+    PACE = auto()
+
+
 class Cursor:
     """A place in some `Rows`, kept on the stack so that it can be handed from call to call."""
 
     def __init__(self, f: Function, record: ll.Value | None = None) -> None:
         self._f = f
-        self.record = record or f.alloca(ll.Array(ll.I64, _WORDS))
+        self.record = record or f.alloca(ll.Array(ll.I64, len(_Word)))
 
-    def aim(self, tiles: Tiles, rows: Rows) -> None:
-        f, emit = self._f, tiles.symbols.emit
-        first = f.cast("ptrtoint", rows.base, ll.I64)
-        last = f.add(first, emit((rows.count - 1) * rows.stride))
-        words = first, emit(0), emit(rows.length), emit(rows.stride), last
-        for place, word in enumerate(words):
-            f.store(word, self._word(place))
+    def aim(self, tiles: Tiles, rows: Rows, pace: Expr = ONE) -> None:
+        """`pace` is how many steps it takes each time that it advances."""
+        self._set(_Word.ROW, self._f.cast("ptrtoint", rows.base, ll.I64))
+        numbers = ZERO, rows.length, rows.stride, rows.count, pace
+        for word, number in zip(list(_Word)[1:], numbers, strict=True):
+            self._set(word, tiles.symbols.emit(number))
 
     def advance(self, lines: int) -> None:
-        """Prefetches some lines. Past the end, it goes over the last row again."""
-        f = self._f
-        row, offset, length, stride, last = (f.load(ll.I64, self._word(i)) for i in range(_WORDS))
-        address = f.cast("inttoptr", f.add(row, offset), ll.PTR)
-        for line in range(lines):
-            prefetch(f, f.offset(address, line * CACHE_LINE), level=2)
-        offset = f.add(offset, lines * CACHE_LINE)
-        within = f.compare("slt", offset, length)
-        stays = f.binary("or", within, f.compare("eq", row, last))
-        f.store(f.select(stays, row, f.add(row, stride)), self._word(0))
-        f.store(f.select(within, offset, 0), self._word(1))
+        """Each step prefetches this many `lines`."""
+        f, get = self._f, self._get
+        with f.when(f.compare("sgt", get(_Word.ROWS_LEFT), 0)), f.loop(0, get(_Word.PACE)):
+            address = f.cast("inttoptr", f.add(get(_Word.ROW), get(_Word.OFFSET)), ll.PTR)
+            offset = f.add(get(_Word.OFFSET), lines * CACHE_LINE)
+            ended = f.compare("sge", offset, get(_Word.LENGTH))
+            self._set(_Word.OFFSET, f.select(ended, ll.zero(ll.I64), offset))
+            self._set(_Word.ROW, f.add(get(_Word.ROW), f.select(ended, get(_Word.STRIDE), 0)))
+            self._set(_Word.ROWS_LEFT, f.sub(get(_Word.ROWS_LEFT), f.resize(ended, ll.I64)))
+            for line in range(lines):
+                prefetch(f, f.offset(address, line * CACHE_LINE), level=2)
 
-    def _word(self, place: int) -> ll.Value:
-        return self._f.offset(self.record, place, ll.I64)
+    def _get(self, word: _Word) -> ll.Value:
+        return self._f.load(ll.I64, self._f.offset(self.record, word, ll.I64))
+
+    def _set(self, word: _Word, value: ll.Value) -> None:
+        self._f.store(value, self._f.offset(self.record, word, ll.I64))

@@ -21,8 +21,11 @@ from tiledsl.codegen.cpu.symbols import LANE
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.cpu.workspace import capacity
 from tiledsl.codegen.llvm import types as ll
+from tiledsl.ir.conditions import equal
 from tiledsl.ir.dtypes import u32
 from tiledsl.ir.expr import ONE, ZERO, Expr, as_expr, cdiv, minimum
+
+_UNHURRIED_ROWS, _FASTEST_PACE = 96, 4
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,8 @@ class Reuse:
     """Whether the thread has just come to this launch."""
     source: Rows | None
     """What the next panels will be packed from."""
+    destination: Rows | None
+    """Where the program will store a tile of the product's shape."""
 
 
 def packed_product(
@@ -45,7 +50,9 @@ def packed_product(
 ) -> None:
     tiles, (height, depth), width = a.tiles, a.shape, b.shape[1]
     geometry, ahead = engine.geometry, Cursor(tiles.f)
-    with _panels(geometry, b, reuse, ahead) as panels:
+    # Fewer rows leave less time for each panel.
+    pace = minimum(cdiv(_UNHURRIED_ROWS, height), _FASTEST_PACE)
+    with _panels(geometry, b, reuse, ahead, pace) as panels:
         if geometry.depth_multiple == 1 and (rows := a.as_rows()):
             engine.multiply(Band(rows, panels, c, height, depth, width, accumulate, ahead))
             return
@@ -70,7 +77,9 @@ def _pad_rows(tiles: Tiles, rows: Memory, count: Expr, depth: Expr, multiple: in
 
 
 @contextmanager
-def _panels(geometry: Geometry, b: Matrix, reuse: Reuse | None, ahead: Cursor) -> Iterator[Memory]:
+def _panels(
+    geometry: Geometry, b: Matrix, reuse: Reuse | None, ahead: Cursor, pace: Expr
+) -> Iterator[Memory]:
     tiles, (depth, width) = b.tiles, b.shape
     workspace, dtype = tiles.workspace, b.dtype if geometry.group == 1 else u32
     # The spare word keeps the same row of all panels from falling into one set of the cache.
@@ -80,18 +89,21 @@ def _panels(geometry: Geometry, b: Matrix, reuse: Reuse | None, ahead: Cursor) -
     if reuse is None:
         panels = Memory(workspace.take(size * dtype.itemsize), dtype, strides, size)
         _pack(geometry, b, panels)
-        ahead.aim(tiles, Rows(panels.base, ZERO))
+        ahead.aim(tiles, Rows(panels.base, ZERO, count=ZERO))
         yield panels
         workspace.release(panels.base)
         return
     slots = Memory(workspace.reserve(reuse.slots * size * dtype.itemsize), dtype, strides, size)
     panels = replace(slots, base=tiles.accesses.address(slots, reuse.slot * size))
-    following = tiles.accesses.address(slots, (reuse.slot + 1) % reuse.slots * size)
-    ahead.aim(tiles, Rows(following, minimum(reuse.slots - 1, 1) * size * dtype.itemsize))
+    following = Rows(tiles.accesses.address(panels, size), size * dtype.itemsize)
+    ahead.aim(tiles, replace(following, count=reuse.slots - 1 - reuse.slot))
+    if reuse.destination:
+        with tiles.f.when(tiles.symbols.holds(equal(reuse.slot, reuse.slots - 1))):
+            ahead.aim(tiles, reuse.destination)
     with _unless_packed(tiles, reuse):
         _pack(geometry, b, panels)
         if reuse.source:
-            ahead.aim(tiles, reuse.source)
+            ahead.aim(tiles, reuse.source, pace)
     yield panels
 
 

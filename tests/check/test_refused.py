@@ -25,8 +25,9 @@ def test_an_error_of_types_hides_no_race_bound_or_capability():
         "y[m, :] = x[m, :] & 1\nt = y[m, :]",
         "if m.stop & 1.5:\n    continue\ny[m, :] = x[m + 1, :]",
         "i = m + 1\nif N > 0:\n    i = m & 1.5\ny[m, :] = x[i, :]",
+        "a = b = 0\nfor i in range(N):\n    a, b = a + 1, b\n    b &= 1.5\ny[m, :] = x[m + a, :]",
     ],
-    ids=["a store", "a guard", "an index"],
+    ids=["a store", "a guard", "an index", "a loop"],
 )
 def test_nothing_follows_from_the_statement_that_is_missing(body):
     kernel = program(body, "x: In[f32, M, N], y: Out[f32, M, N]")

@@ -194,6 +194,7 @@ def loop(frame: Frame, over: ops.Range | None, assigned: Iterable[str], body: Ac
     frame.variables = before | _first_assigned_inside(before, after, "loop")
     failed = [name for name in settled if settled[name] is FAILED]
     if failed or after[BROKE] is FAILED:
+        trace().coherent = False
         frame.variables |= models | _instances(models) | dict.fromkeys(failed, FAILED)
         frame.variables |= dict.fromkeys(FLAGS, False)
         return
@@ -274,9 +275,11 @@ def grid(frame: Frame, ranges: Sequence[ops.Range], body: Action) -> None:
             entry[name] = Unavailable(Refusal("syntax", message, advice))
     frame.variables = entry | _first_assigned_inside(before, after, "grid loop")
     region = ops.Region(tuple(inside))
-    if any(isinstance(op, ops.Grid) for op in walk(region)) and not trace().findings.diagnostics:
+    if any(isinstance(op, ops.Grid) for op in walk(region)):
         region = prune(region)
-        if not _leads_to_one_grid(region):
+        if trace().findings.diagnostics:
+            trace().coherent &= _leads_to_one_grid(region)
+        elif not _leads_to_one_grid(region):
             raise Refusal(
                 "syntax",
                 "a grid loop that holds another can hold only that one, last, and write nothing",

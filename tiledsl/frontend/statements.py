@@ -62,7 +62,7 @@ class Executor(Evaluator):
             self.frame.variables.update(dict.fromkeys(assigned_names(statement), FAILED))
             if any(isinstance(inner, ast.Return) for inner in ast.walk(statement)):
                 self.frame.variables[RESULT] = FAILED
-            self.trace.lost_jump |= any(isinstance(n, _Jump) for n in ast.walk(statement))
+            self.trace.coherent &= not any(isinstance(n, _Jump) for n in ast.walk(statement))
             return False
         return True
 

@@ -105,7 +105,7 @@ class _Translation:
             kernel = self._kernel()
         if errors := self.trace.findings.diagnostics:
             refused = Refused(errors)
-            refused.rest = None if self.trace.lost_jump else kernel
+            refused.rest = kernel if self.trace.coherent else None
             raise refused
         return kernel
 

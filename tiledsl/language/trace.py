@@ -52,8 +52,8 @@ class Trace(Builder):
         self.dims, self.integers, self.fixed, self.target = dims, integers, fixed, target
         self.dtypes = dtypes
         self.statements = 0
-        self.lost_jump = False
-        """A statement that was refused held a `continue`, `break` or `return`."""
+        self.coherent = True
+        """False once an error has cost it a jump, or a loop whose results are still in use."""
         self.call = call
         """Calls a function, inlining it from its source."""
         self.findings = Findings({symbol.name for symbol in (*dims, *integers)})

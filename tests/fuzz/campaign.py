@@ -10,6 +10,7 @@ from typing import Annotated
 import pytest
 import typer
 from cpus import foreign
+from every_gpu import GPUS, compile_what_is_simulated
 from fuzz import running
 from fuzz.kernels import generate
 from fuzz.writing import Recipe
@@ -74,9 +75,13 @@ def _share(seeds, targets):
 
 def _run_one(seed, targets):
     foreign.install(pytest.MonkeyPatch())
+    patch = pytest.MonkeyPatch()
+    if set(targets) & set(GPUS):
+        compile_what_is_simulated(patch)
     faulthandler.enable()
     faulthandler.dump_traceback_later(PATIENCE, exit=True)
     try:
         return running.run(generate(Recipe(seed)), targets)
     finally:
         faulthandler.cancel_dump_traceback_later()
+        patch.undo()

@@ -96,7 +96,7 @@ class Examples:
     ) -> None:
         self._signature = signature = definition.signature
         self._given, self._varied, self._may_stray = given, varied, may_stray
-        self._traits = cache(lambda binding: Traits(translate(definition, binding, target)))
+        self._traits = cache(lambda binding: Traits(translate(definition, binding, target), target))
         if unknown := [name for name in given if name not in signature.names]:
             listed = ", ".join(sorted(signature.names))
             raise ArgumentError(f"{definition.name} has no `{unknown[0]}`, only {listed}")

@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 
 import ml_dtypes
 
+from tiledsl.capability import Target, is_bound, matrix_unit
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.dtypes import DType, f16
 from tiledsl.ir.expr import Coord, Expr, Sym
@@ -30,8 +31,8 @@ def epsilon(dtype: DType) -> float:
 
 
 class Traits:
-    def __init__(self, kernel: ops.Kernel) -> None:
-        self.kernel = kernel
+    def __init__(self, kernel: ops.Kernel, target: Target) -> None:
+        self.kernel, self._target = kernel, target
         self._ops = list(traversal.walk(kernel.body))
         self.index_uses = _IndexFlow(self._ops).uses
 
@@ -57,6 +58,9 @@ class Traits:
                     dtypes.append(result.dtype)
                 case ops.Dot(precision=ops.Precision.TF32 | ops.Precision.FAST):
                     dtypes.append(f16)
+                case ops.Dot() if is_bound(op, self._target):
+                    unit = matrix_unit(op, self._target)
+                    dtypes += [f16] if unit and unit.precision is ops.Precision.FAST else []
         return max((epsilon(d) for d in dtypes if d.is_float and d.bits == 16), default=0.0)
 
 

@@ -206,6 +206,35 @@ def test_values_and_places_share_one_ring_that_the_copy_engine_fills():
     assert not of_kind(function.body, nv.CopyAsync)
 
 
+@pytest.mark.gpu
+def test_a_cuda_graph_that_writes_a_sparse_tensor_keeps_its_copy_fresh():
+    torch = pytest.importorskip("torch")
+
+    @tile.kernel
+    def negate(a: InOut[Sparse24[bf16], M, K]):
+        for m, k in tile.grid(tile.blocks(M), tile.blocks(K)):
+            a[m, k] = -a[m, k]
+
+    b = torch.randint(-2, 3, (200, 200), device="cuda").bfloat16()
+    a, graph = tile.prune24(b), torch.cuda.CUDAGraph()
+    negate(a), negate(a), product(a, b)
+    with torch.cuda.graph(graph):
+        negate(a)
+    for _ in range(3):
+        graph.replay()
+        assert torch.equal(product(a, b), a.dense().float() @ b.float())
+
+
+@pytest.mark.gpu
+def test_torch_compiles_a_sparse_product_with_its_copy():
+    torch = pytest.importorskip("torch")
+    compiled = torch.compile(lambda a, b: product(a, b) + 1, fullgraph=True, backend="aot_eager")
+    for _ in range(2):
+        b = torch.randint(-2, 3, (200, 200), device="cuda").bfloat16()
+        a = tile.prune24(b)
+        assert torch.equal(compiled(a, b), a.dense().float() @ b.float() + 1)
+
+
 @pytest.mark.sweep
 @pytest.mark.parametrize("number", range(4))
 def test_each_of_amd_s_sparse_shapes_multiplies_exactly(number):

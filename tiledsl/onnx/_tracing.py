@@ -13,12 +13,9 @@ from onnx import helper
 
 from tiledsl import graph as g
 from tiledsl.graph import GraphError, Node
-from tiledsl.ir.expr import Expr
 from tiledsl.onnx._errors import ModelError, UnsupportedError
 from tiledsl.onnx._operators import LOWERINGS, Context, attributes_of, unsupported
 from tiledsl.onnx._reading import Body, Contents, Reference, Step, plain, read_function
-from tiledsl.onnx._scalars import Scalars
-from tiledsl.onnx._sizes import Sizes
 
 Operands = Sequence[Node | None]
 
@@ -53,10 +50,9 @@ def _defaults(operator: str, opset: int) -> dict[str, Any]:
 
 
 class Tracer:
-    def __init__(self, functions: Mapping[str, Body], sizes: Sizes, scalars: Scalars) -> None:
-        self._functions, self._sizes, self._scalars = functions, sizes, scalars
+    def __init__(self, functions: Mapping[str, Body], context: Context) -> None:
+        self._functions, self._context = functions, context
         self._depth = 0
-        self.lookups: list[tuple[Node, Expr]] = []
 
     def run(
         self, body: Body, outer: MutableMapping[str, Any], attributes: Mapping[str, Any]
@@ -89,8 +85,7 @@ class Tracer:
             return self._call(function, step, operands, {**function.defaults, **given})
         if not _has(step.operator, opset):
             raise UnsupportedError("the operator is not supported")
-        count = max((place + 1 for place, name in enumerate(step.outputs) if name), default=0)
-        at = Context(self._sizes, self._scalars, self.lookups, opset, count)
+        at = replace(self._context, opset=opset, results=len(step.outputs))
         attributes = {**_defaults(step.operator, opset), **given}
         if step.operator == "If":
             return self.run(_branch(at, operands, attributes), scope, outer)

@@ -14,6 +14,7 @@ from tiledsl.errors import ArgumentError
 from tiledsl.graph.algebra import Input, Node, Shape, View
 from tiledsl.ir.conditions import Condition, less
 from tiledsl.ir.expr import Expr, Sym, as_expr
+from tiledsl.onnx._operators import Context
 from tiledsl.onnx._reading import Contents
 from tiledsl.onnx._scalars import Scalars
 from tiledsl.onnx._sizes import Settled, Sizes
@@ -94,9 +95,9 @@ def _traced(
     names: dict[Node, str] = {node: name for name, node in inputs.items()}
     sizes = Sizes(hints)
     scalars = Scalars(sizes, {node: feed[name] for node, name in names.items()})
-    tracer = Tracer(contents.functions, sizes, scalars)
-    outputs = tracer.run(contents.body, dict(inputs), {})
-    lookups = ((_unreshaped(places), length) for places, length in tracer.lookups)
+    context = Context(sizes, scalars)
+    outputs = Tracer(contents.functions, context).run(contents.body, dict(inputs), {})
+    lookups = ((_unreshaped(places), length) for places, length in context.lookups)
     return Variant(
         g.Program(g.Graph(tuple(inputs.values()), tuple(outputs), hints=dict(hints))),
         inputs,

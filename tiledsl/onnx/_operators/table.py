@@ -10,7 +10,7 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from tiledsl import graph as g
@@ -49,13 +49,17 @@ def attributes_of(operator: str) -> frozenset[str]:
 
 @dataclass(frozen=True)
 class Context:
+    """All but its last two fields are shared by the nodes of a model."""
+
     sizes: Sizes
     scalars: Scalars
-    lookups: list[tuple[Node, Expr]]
+    lookups: list[tuple[Node, Expr]] = field(default_factory=list)
     """Tensors of indices, each with the length of the axis that it indexes."""
-    opset: int
-    results: int
-    """How many outputs the node has, up to the last that is named."""
+    softmaxes: dict[Node, Node] = field(default_factory=dict)
+    """What each softmax along the last axis was taken of."""
+    opset: int = 0
+    results: int = 0
+    """How many outputs the node has."""
 
     def exprs(self, listed: Listed) -> list[Expr]:
         values = self.scalars.elements(listed) if isinstance(listed, Node) else listed or ()

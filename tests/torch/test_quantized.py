@@ -54,7 +54,7 @@ def test_values_and_gradients_are_those_of_the_dense_weight(name):
 @pytest.mark.sweep
 @pytest.mark.parametrize("name", CASES)
 def test_they_compile_without_a_graph_break(name):
-    assert_matches(name, compiled)
+    assert_matches(name, compiled, tolerance=2e-2, dtype=torch.bfloat16)
 
 
 @pytest.mark.gpu

@@ -1,9 +1,8 @@
 """Runs ONNX models on NumPy arrays, as fused kernels. It imports no torch."""
 
-from importlib.util import find_spec as _find_spec
+from tiledsl import extras as _extras
 
-if _find_spec("onnx") is None:
-    raise ModuleNotFoundError("tiledsl.onnx needs onnx: pip install 'tiledsl[onnx]'", name="onnx")
+_extras.require("onnx", "tiledsl.onnx", extra="onnx")
 
 from tiledsl.onnx._errors import ModelError, UnsupportedError
 from tiledsl.onnx._model import Model, load

@@ -30,7 +30,9 @@ class _Fp8Linear(torch.autograd.Function):  # type: ignore[misc]
     @staticmethod
     def forward(context: Any, x: Tensor, codes: Tensor, scales: Tensor) -> Tensor:
         context.save_for_backward(codes, scales)
-        return kernels.scaled_fp8_linear(*kernels.quantize_fp8(x), codes, scales).to(x.dtype)
+        y = kernels.scaled_fp8_linear(*kernels.quantize_fp8(x), codes, scales)
+        # Torch 2.11 compiles a zero gradient for the result of a `to` that changes nothing.
+        return y if y.dtype == x.dtype else y.to(x.dtype)
 
     @staticmethod
     def backward(context: Any, dy: Tensor) -> tuple[Tensor | None, ...]:

@@ -1,6 +1,6 @@
 """Finds the attention that exporters spell out, so that its scores never reach memory.
 
-    MatMul(Softmax(MatMul(q, k) / c + mask), v)   =>   attention(q, k.T, v, 1 / c, mask)
+MatMul(Softmax(MatMul(q, k) / c + mask), v)   =>   attention(q, k.T, v, 1 / c, mask)
 """
 
 from __future__ import annotations

@@ -102,7 +102,10 @@ def _pad(
         return g.pad(x, widths, g.reshape(value, ()) if isinstance(value, Node) else value or 0)
     for axis, (before, after) in enumerate(widths):
         if (before, after) != (ZERO, ZERO):
-            size = x.shape[axis]
+            # What a negative pad takes away is gone before the rest is continued.
+            start, end = (at.sizes.greatest(-pad, 0) for pad in (before, after))
+            before, after, size = before + start, after + end, x.shape[axis] - start - end
+            x = g.narrow(x, axis, start, size)
             x = g.take(x, _continued(g.arange(size + before + after) - before, size, mode), axis)
     return x
 

@@ -77,7 +77,9 @@ def nonnegative(expr: Expr, domain: Shape) -> bool:
     """Whether it is proved at least 0 at every point of `domain`."""
     if expr.constant is not None:
         return expr.constant >= 0
-    # Where a domain has a point, none of the factors of its sizes is 0.
+    # Where a domain has a point, none of its sizes is 0, nor is any of their factors.
+    if any((gap := (expr - size).constant) is not None and gap >= -1 for size in domain):
+        return True
     positive = {a for size in domain if len(size.terms) == 1 for a in size.terms[0][0]}
     bounds = Bounds()
     for symbol in sorted(expr.symbols.union(*(size.symbols for size in domain)), key=str):

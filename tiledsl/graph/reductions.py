@@ -39,7 +39,7 @@ def _reduce(
 ) -> Node:
     if x.dtype is bool_:
         found = _reduce(primitive, cast(x, i32), axes, keepdims, locates)
-        return found if locates else cast(found, bool_)
+        return found if locates else found > 0
     if x.dtype.is_float and x.dtype.bits < 16:
         raise GraphError(f"{x.dtype} cannot be reduced")
     gone = _axes(x, axes)

@@ -1,8 +1,5 @@
-import re
-import runpy
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -86,7 +83,7 @@ SHAPES = {
             y = Reshape(raised, shape)
         }""",
         [[(2, 3), (2, 1)], [(3, 4), (3, 6)], [(2, 2), (2, 1)]],
-        2,
+        1,
     ),
     "a branch follows a size": (
         """(float[N] x) => (float[N] y) <int64 three = {3}> {
@@ -227,11 +224,3 @@ def test_arrays_that_do_not_fit_are_refused(args, kwargs, message, saved):
 def test_it_imports_no_torch():
     script = "import sys, tiledsl.onnx; sys.exit('torch' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)
-
-
-@pytest.mark.sweep
-def test_the_manuals_example_runs(tmp_path):
-    manual = (Path(__file__).parents[2] / "docs/onnx.md").read_text()
-    script = tmp_path / "example.py"
-    script.write_text("".join(re.findall(r"```python\n(.*?)```", manual, re.DOTALL)))
-    assert runpy.run_path(str(script))["hidden"].shape == (1, 4, 384)

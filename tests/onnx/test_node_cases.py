@@ -31,7 +31,9 @@ def arrays(values):
 def data_sets(case):
     for inputs, outputs in case.data_sets:
         if case.name == DISPUTED:
-            session = pytest.importorskip("onnxruntime").InferenceSession(case.model.SerializeToString())
+            session = pytest.importorskip("onnxruntime").InferenceSession(
+                case.model.SerializeToString()
+            )
             outputs = session.run(None, {"x": inputs[0]})
         yield inputs, outputs
 

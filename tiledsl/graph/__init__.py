@@ -19,7 +19,7 @@ from tiledsl.graph.maps import (
     right_shift, rint, rsqrt, sigmoid, sign, sin, sqrt, tanh, where, widened,
 )  # fmt: skip
 from tiledsl.graph.products import (
-    attention, convolution, matmul, shared_heads, windows,
+    attention, convolution, matmul, shared_heads, transposed_convolution, windows,
 )  # fmt: skip
 from tiledsl.graph.reductions import (
     all, any, argmax, argmin, cumprod, cumsum, log_softmax, max, mean, min, normalize, prod,
@@ -40,7 +40,7 @@ __all__ = [
     "floor_divide", "gelu", "isinf", "isnan", "left_shift", "log", "log1p", "log2", "maximum",
     "minimum", "not_equal", "power", "remainder", "right_shift", "rint", "rsqrt", "sigmoid", "sign",
     "sin", "sqrt", "tanh", "where", "widened",
-    "attention", "convolution", "matmul", "shared_heads", "windows",
+    "attention", "convolution", "matmul", "shared_heads", "transposed_convolution", "windows",
     "all", "any", "argmax", "argmin", "cumprod", "cumsum", "log_softmax", "max", "mean", "min",
     "normalize", "prod", "softmax", "sum",
     "concatenate", "gather", "pad", "padded_view", "scatter", "subscripts_along",

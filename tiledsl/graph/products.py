@@ -18,13 +18,15 @@ from tiledsl.graph.algebra import (
     Size,
     View,
 )
-from tiledsl.graph.maps import index_of, mapped
+from tiledsl.graph.maps import equal, index_of, mapped, where
 from tiledsl.graph.selections import padded_view
 from tiledsl.graph.views import (
     broadcast_shapes,
     broadcast_to,
     expand_dims,
+    flip,
     full,
+    indices,
     moveaxis,
     permute,
     reshape,
@@ -101,6 +103,37 @@ def convolution(
     columns = transpose(reshape(weight, (groups, ix.floordiv(filters, ONE * groups), depth)))
     sums = matmul(moveaxis(rows, 1, 0), columns, tf32)
     return moveaxis(reshape(moveaxis(sums, 0, 1), (*pixels, filters)), -1, 1)
+
+
+def transposed_convolution(
+    x: Node,
+    weight: Node,
+    pixels: Sequence[Expr],
+    strides: Sequence[int],
+    cropped: Sequence[Size],
+    dilations: Sequence[int],
+    groups: int = 1,
+) -> Node:
+    """Of `[B, C, ...]` by `[C, K // groups, *taps]`, giving `[B, K, *pixels]`.
+
+    The first `cropped` pixels of each axis are left out. It spreads `x` out with zeros, and
+    convolves that with the mirrored filter.
+    """
+    shape, index, gaps = list(x.shape[:2]), list[Expr](coords(2)), ZERO
+    axes = zip(range(2, x.rank), pixels, strides, cropped, dilations, strict=True)
+    for axis, size, stride, width, dilation in axes:
+        reach = (weight.shape[axis] - 1) * dilation
+        place = Coord(axis) - reach + width
+        shape.append(size + reach)
+        index.append(place // stride)
+        gaps += place % stride
+        weight = flip(weight, axis)
+    spread = where(equal(indices(shape, gaps), 0), padded_view(x, shape, index, 0), 0)
+    channels, filters, *taps = weight.shape
+    depth = ix.floordiv(channels, ONE * groups)
+    grouped = moveaxis(reshape(weight, (groups, depth, filters, *taps)), 1, 2)
+    swapped = reshape(grouped, (filters * groups, depth, *taps))
+    return convolution(spread, swapped, [1] * len(taps), [(0, 0)] * len(taps), dilations, groups)
 
 
 def attention(

@@ -30,7 +30,7 @@ Place = tuple[int, ...]
 MOST_ELEMENTS = 64
 """A graph serves one value of an input that it is shaped by. A longer input is taken for data."""
 
-_EXACT_UP_TO = {i32: 2**31 - 1, i64: 2**63 - 1, f32: 2**24, f64: 2**53}
+_EXACT_UP_TO: dict[DType, int] = {i32: 2**31 - 1, i64: 2**63 - 1, f32: 2**24, f64: 2**53}
 _RELATIONS = {
     prim.EQ: Relation.EQ,
     prim.NE: Relation.NE,

@@ -42,6 +42,7 @@ def _site(
     with kernel._naming_errors():
         arguments = by_name(signature, args, kwargs)
         if signature.formatted:
-            kernel, arguments = kernel._plain, taken_apart(signature, arguments)
+            arguments = taken_apart(signature, arguments, kernel._options.target)
+            kernel = kernel._plain
         site = Site(kernel, rule_in_force(kernel._family.rule, arguments), arguments)
     return site, tuple(arguments[name] for name in site.operands)

@@ -195,10 +195,10 @@ def _clamped(at: Context, place: Expr, size: Expr, low: int, high: Expr) -> Expr
 
 @lowers("DepthToSpace")
 def _depth_to_space(at: Context, x: Node, *, blocksize: int, mode: str = "DCR") -> Node:
+    at.sizes.match(x.rank, 4, "the rank and 4")
     batch, channels, height, width = x.shape
     depth, block = ix.floordiv(channels, as_expr(blocksize**2)), (blocksize, blocksize)
-    parts, order = (depth, *block), (0, 1, 4, 2, 5, 3)
-    if mode == "DCR":
-        parts, order = (*block, depth), (0, 3, 4, 1, 5, 2)
+    parts = (*block, depth) if mode == "DCR" else (depth, *block)
+    order = (0, 3, 4, 1, 5, 2) if mode == "DCR" else (0, 1, 4, 2, 5, 3)
     pixels = g.permute(g.reshape(x, (batch, *parts, height, width)), order)
     return g.reshape(pixels, (batch, depth, height * blocksize, width * blocksize))

@@ -12,7 +12,7 @@ from tiledsl.graph import GraphError, Node
 from tiledsl.graph import indexing as ix
 from tiledsl.graph.algebra import Number, Shape
 from tiledsl.ir.dtypes import integer_range
-from tiledsl.ir.expr import ZERO, Coord, Expr, as_expr
+from tiledsl.ir.expr import ZERO, Expr, as_expr
 from tiledsl.onnx._operators.table import Context, along, lowers, unsupported
 
 Padding = list[tuple[Expr, Expr]]
@@ -118,7 +118,7 @@ def _transposed_convolution(
 ) -> Node:
     how = _Sliding.of(x, sliding, list(map(at.sizes.fixed, weight.shape[2:])))
     at.sizes.match(x.shape[1], weight.shape[0], "the channels of the input and the filters")
-    rank, padding = len(how.taps), []
+    rank, pixels, cropped = len(how.taps), [], []
     for axis, (size, reach, stride) in enumerate(
         zip(x.shape[2:], how.reaches, how.strides, strict=True)
     ):
@@ -127,20 +127,10 @@ def _transposed_convolution(
         if output_shape or how.auto_pad.startswith("SAME"):
             total = whole - (output_shape[axis - rank] if output_shape else size * stride)
             pads = how.shared_out(total) if at.sizes.at_most(0, total) else (ZERO, total)
-        padding.append((reach - 1 - pads[0], reach - 1 - pads[1] + extra))
-        x, weight = _spread(x, axis + 2, stride), g.flip(weight, axis + 2)
-    channels, filters, *taps = weight.shape
-    grouped = g.reshape(weight, (group, ix.floordiv(channels, as_expr(group)), filters, *taps))
-    swapped = g.reshape(g.moveaxis(grouped, 2, 1), (filters * group, -1, *taps))
-    y = g.convolution(x, swapped, [1] * rank, padding, how.dilations, group)
+        pixels.append(whole - sum(pads))
+        cropped.append(pads[0])
+    y = g.transposed_convolution(x, weight, pixels, how.strides, cropped, how.dilations, group)
     return y + along(bias, 1, y.rank) if bias else y
-
-
-def _spread(x: Node, axis: int, stride: int) -> Node:
-    """With zeros between its elements."""
-    shape = (*x.shape[:axis], (x.shape[axis] - 1) * stride + 1, *x.shape[axis + 1 :])
-    index = [Coord(a) // stride if a == axis else Coord(a) for a in range(x.rank)]
-    return g.where(g.indices(shape, Coord(axis) % stride) < 1, g.view(x, shape, index), 0)
 
 
 @lowers("MaxPool")

@@ -46,44 +46,6 @@ def _convolved(
     return g.convolution(x, weight, strides, pairs, dilations, groups)
 
 
-def _swap_channels(weight: Node, groups: int) -> Node:
-    """`[G * A, B, ...]` as `[G * B, A, ...]`."""
-    grouped = g.reshape(
-        weight, (groups, ix.floordiv(weight.shape[0], ONE * groups), *weight.shape[1:])
-    )
-    return g.reshape(
-        g.moveaxis(grouped, 1, 2), (weight.shape[1] * groups, grouped.shape[1], *weight.shape[2:])
-    )
-
-
-def _transposed(
-    pixels: Shape,
-    x: Node,
-    weight: Node,
-    strides: Sizes,
-    padding: Sizes,
-    dilations: Sizes,
-    groups: int,
-) -> Node:
-    """Spreads the pixels of `x` out with zeros, and convolves them with the mirrored filter."""
-    shape, index = list(x.shape[:2]), list[Expr](coords(2))
-    tests = []
-    for axis, size, stride, width, dilation in zip(
-        range(2, x.rank), pixels, strides, padding, dilations, strict=True
-    ):
-        reach = (weight.shape[axis] - 1) * dilation
-        place = Coord(axis) - reach + width
-        shape.append(size + reach)
-        index.append(place // stride)
-        tests.append(place % stride)
-        weight = g.flip(weight, axis)
-    spread = g.where(g.equal(g.indices(shape, sum(tests)), 0), g.padded_view(x, shape, index, 0), 0)
-    ones = [1] * len(pixels)
-    return _convolved(
-        spread, _swap_channels(weight, groups), ones, [0] * len(pixels), dilations, groups
-    )
-
-
 @lowers(aten.convolution)
 def _convolution(
     result: Result, x: Node, weight: Node, bias: Node | None, strides: Sizes, padding: Sizes,
@@ -91,7 +53,8 @@ def _convolution(
 ) -> Node:  # fmt: skip
     strides, padding, dilations = (_each(n, x.rank - 2) for n in (strides, padding, dilations))
     if transposed:
-        y = _transposed(result.shape[2:], x, weight, strides, padding, dilations, fixed(groups))
+        pixels = result.shape[2:]
+        y = g.transposed_convolution(x, weight, pixels, strides, padding, dilations, fixed(groups))
     else:
         y = _convolved(x, weight, strides, padding, dilations, fixed(groups))
     return y if bias is None else y + g.reshape(bias, (*bias.shape, *[1] * (x.rank - 2)))
@@ -111,7 +74,7 @@ def _convolution_backward(
         dx = _convolved(dy, weight, strides, padding, dilations, groups)
         dx, x, dy = g.view(dx, x.shape, coords(x.rank)), dy, x
     else:
-        dx = _transposed(x.shape[2:], dy, weight, strides, padding, dilations, groups)
+        dx = g.transposed_convolution(dy, weight, x.shape[2:], strides, padding, dilations, groups)
     patches = g.windows(x, weight.shape[2:], strides, [(w, w) for w in padding], dilations)
     patches = g.view(
         patches, (*x.shape[:2], *dy.shape[2:], *weight.shape[2:]), coords(patches.rank)

@@ -59,7 +59,8 @@ def passes(case):
 @pytest.mark.parametrize("module", QUICK.split())
 def test_one_case_of_each_of_some_operators_passes(module):
     # Importing a module makes its cases, and making them all takes many seconds.
-    importlib.import_module(f"{node_cases.__name__}.{module}")
+    with warnings.catch_warnings(action="ignore"):
+        importlib.import_module(f"{node_cases.__name__}.{module}")
     cases = [
         case
         for case in node_cases._NodeTestCases

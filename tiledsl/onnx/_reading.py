@@ -203,7 +203,7 @@ class _Reader:
             if self.folder is None:
                 raise ModelError(f"`{tensor.name}` comes{place}, so pass the model's path")
         try:
-            return numpy_helper.to_array(tensor, str(self.folder))
+            return np.asarray(numpy_helper.to_array(tensor, str(self.folder)))
         except (OSError, ValueError, checker.ValidationError) as error:
             raise ModelError(f"`{tensor.name}` cannot be read{place}: {error}") from error
 

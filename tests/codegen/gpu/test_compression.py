@@ -1,21 +1,37 @@
 """2:4 sparse factors on the sparse matrix units of every family."""
 
 import dataclasses
+import re
 from typing import TypeVar
 
 import numpy as np
 import pytest
 from gpu_plans import BF16, blank, of_kind, wide
+from hypothesis import strategies as st
 from ptxas import assemble
 
 import tiledsl as tile
-from tiledsl import SPARSE_2_4, In, InOut, Out, Sparse24, bf16, f8e4m3, f16, f32, i8, i32, kernels
+from tiledsl import (
+    SPARSE_2_4,
+    In,
+    InOut,
+    Out,
+    Sparse24,
+    bf16,
+    f8e4m3,
+    f16,
+    f32,
+    i8,
+    i32,
+    kernels,
+    testing,
+)
 from tiledsl.capability import load_target
 from tiledsl.codegen.nvidia import instructions as nv
 from tiledsl.ir import ops
 from tiledsl.ir.traversal import walk
 
-K, M, N, X = tile.dims("K M N *X")
+E, K, M, N, X = tile.dims("E K M N *X")
 T = TypeVar("T", f16, bf16, i8, f8e4m3)
 SWEEP, GPU = [pytest.mark.sweep], [pytest.mark.gpu]
 INSTRUCTIONS = {
@@ -204,6 +220,33 @@ def test_values_and_places_share_one_ring_that_the_copy_engine_fills():
     (expected,) = {each.expect_bytes for each in of_kind(function.body, nv.MbarrierArrive)} - {0}
     assert expected == 128 * 64 + 128 * 8 + 128 * 128
     assert not of_kind(function.body, nv.CopyAsync)
+
+
+def test_ampere_copies_both_parts_asynchronously():
+    report = str(
+        product.schedule(m=128, k=128).explain("sm_80", pruned(64, 256)[0], blank(256, 64))
+    )
+    assert len(re.findall(r"load a\.(kept|places): .* by cp\.async", report)) == 2
+
+
+@tile.kernel(requires=[SPARSE_2_4])
+def batched(a: In[Sparse24[f16], E, M, K], b: In[f16, E, K, N], c: Out[f32, E, M, N]):
+    for e, m, n in tile.grid(tile.blocks(E), tile.blocks(M), tile.blocks(N)):
+        acc = tile.zeros((e, m, n), f32)
+        for k in tile.blocks(K):
+            acc += a[e, m, k] @ b[e, k, n]
+        c[e, m, n] = acc
+
+
+@pytest.mark.sweep
+@running()
+@pytest.mark.parametrize("kernel", [kernels.sparse_linear, scaled, first_terms, batched], ids=repr)
+def test_drawn_sizes_and_strides_agree_with_the_reference_mode(on, kernel):
+    sizes = {"K": st.sampled_from([4, 36, 64, 136]), "E": st.integers(1, 3)}
+    given = {name: x for name, x in sizes.items() if name in kernel.definition.signature.names}
+    for array in kernel.definition.signature.arrays:
+        given[array.name] = lambda rng, shape: rng.integers(-2, 3, shape)
+    testing.check(on(kernel), given=given, examples=8)
 
 
 @pytest.mark.gpu

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
@@ -94,11 +95,13 @@ class Facts:
         for array in (*kernel.arrays, *scratch):
             arrays[array.name] = storage = _storage(array, placements[array.name])
             if storage.aligned and storage.unit_axis is not None:
-                vector = ALIGNMENT // array.dtype.itemsize
-                for symbol in array.shape[storage.unit_axis].symbols & sizes.keys():
-                    if problem.sizes[symbol] % vector == 0:
+                vector, length = ALIGNMENT // array.dtype.itemsize, array.shape[storage.unit_axis]
+                # For half of a dim to end with a whole vector, the dim must hold pairs of them.
+                steps = (vector, 2 * vector) if isinstance(length, Apply) else (vector,)
+                for symbol, step in itertools.product(length.symbols & sizes.keys(), steps):
+                    if problem.sizes[symbol] % step == 0:
                         old = sizes[symbol]
-                        sizes[symbol] = SizeClass(old.low, old.high, max(old.multiple, vector))
+                        sizes[symbol] = SizeClass(old.low, old.high, max(old.multiple, step))
         extents = {extent: capacity(extent) for extent in known if not isinstance(extent, Sym)}
         few = all(_is_few(grid, problem) for grid in outermost_grids(kernel.body))
         return Facts(arrays, sizes, extents, _positive(kernel, problem), small, few)

@@ -22,7 +22,7 @@ class _Capture:
     def __init__(self, enqueue: Callable[[int], None]) -> None:
         cuda = driver.bindings()
         # The default stream cannot be captured.
-        stream = driver.call("cuStreamCreate", cuda.CUstream_flags.CU_STREAM_NON_BLOCKING)
+        stream = driver.call("cuStreamCreate", int(cuda.CUstream_flags.CU_STREAM_NON_BLOCKING))
         mode = cuda.CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_THREAD_LOCAL
         driver.call("cuStreamBeginCapture", stream, mode)
         try:

@@ -32,7 +32,7 @@ from tiledsl.graph.costs import Costs, operations
 from tiledsl.graph.groups import MOST_MEMBERS, Ancestry, Group
 from tiledsl.graph.layouts import Layouts, Order, base_of
 from tiledsl.ir import primitives as prim
-from tiledsl.ir.expr import Expr
+from tiledsl.ir.expr import ONE, Expr
 
 _ONE_BLOCK = 128
 """A factor is read once if the other has no more rows or columns, so it need not be stored."""
@@ -239,14 +239,22 @@ class Anchoring:
     def _output(self, node: Node) -> Node:
         base = base_of(node)
         is_taken = base in self.outputs or self.overwrites.get(base) in self._in_place
-        if (
-            is_taken
-            or isinstance(base, Input | Constant)
-            or not self.layouts.is_aligned(node, None)
+        if not (is_taken or isinstance(base, Input | Constant)) and self.layouts.is_aligned(
+            node, None
         ):
-            return self._stored(node)
-        self.forced.add(base)
-        return base
+            self.forced.add(base)
+            return base
+        order, copy = self.layouts.seen_order(node), _copy(node)
+        if order and base in self.homes:
+            # A kernel can store with any strides along the axes of its own loops.
+            sizes = [node.shape[axis] for axis in order if node.shape[axis] != ONE]
+            if sizes == [n for n in self._home(node).shape if n != ONE] and self._joins(
+                copy, order
+            ):
+                self.layouts.transposed.add(copy)
+                self.forced.add(copy)
+                return copy
+        return self._stored(node)
 
     def _update(self, target: Input, value: Node, updated: set[Input]) -> None:
         if self._reads_any(value, updated - {target}, updated):

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 
-from tiledsl.graph.algebra import Contract, Gather, Map, Node, Reduce
+from tiledsl.graph.algebra import Contract, Gather, Map, Node, Reduce, Shape
 from tiledsl.graph.indexing import product
 from tiledsl.ir.expr import Expr
 
@@ -22,6 +22,10 @@ class Group:
     """That of the anchor's axes, if it is not row-major."""
     needs: set[Group] = field(default_factory=set)
     """The groups whose results it reads."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.anchor.source.shape if isinstance(self.anchor, Reduce) else self.anchor.shape
 
     @property
     def size(self) -> Expr:

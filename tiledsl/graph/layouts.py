@@ -21,6 +21,11 @@ class Layouts:
     def __init__(self) -> None:
         self.orders: dict[Node, Order] = {}
         """Axes, outermost first. Any other node is row-major."""
+        self.transposed: set[Node] = set()
+        """Outputs that are computed in one order, but stored row-major."""
+
+    def memory_strides(self, node: Node) -> Shape:
+        return ix.dense_strides(node.shape) if node in self.transposed else self.strides(node)
 
     def strides(self, node: Node) -> Shape:
         if isinstance(node, Input):

@@ -10,7 +10,7 @@ from tiledsl.codegen.gpu.staged import PaddedAccess
 from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.conditions import Compare, Condition, all_of, at_most, less
-from tiledsl.ir.expr import ONE, Coord, Expr
+from tiledsl.ir.expr import ONE, Apply, Coord, Expr, Operator
 
 
 def contiguous_axis(access: ops.Access, facts: Facts) -> int | None:
@@ -55,6 +55,10 @@ def vector_width(access: PaddedAccess, facts: Facts, bounds: Bounds) -> int:
         return bounds.divisor(parts[1] + (parts[0].constant == -1))
 
     subscript = access.index[storage.unit_axis]
+    period = 0
+    if isinstance(subscript, Apply) and subscript.operator is Operator.MOD:
+        # A remainder runs on between multiples of its divisor.
+        subscript, period = subscript.left, subscript.right.constant or 1
     along = subscript.split(coord) if isinstance(subscript, Expr) else None
     others = (s for a, s in enumerate(access.index) if a != storage.unit_axis)
     if (
@@ -65,4 +69,6 @@ def vector_width(access: PaddedAccess, facts: Facts, bounds: Bounds) -> int:
     ):
         return 1
     granules = map(granule, (*access.when, *access.exists))
-    return math.gcd(ALIGNMENT // access.array.dtype.itemsize, bounds.divisor(along[1]), *granules)
+    return math.gcd(
+        ALIGNMENT // access.array.dtype.itemsize, bounds.divisor(along[1]), period, *granules
+    )

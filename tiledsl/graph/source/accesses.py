@@ -57,7 +57,7 @@ def access(
 ) -> Access:
     """`guarded` are the axes on which `index` may leave `node`. The tile has the axes `having`."""
     owner, domain = partition.owner(node), tiles.domain.shape
-    strides = partition.layouts.strides(owner)
+    strides = partition.layouts.memory_strides(owner)
     apart = {a for a, i in enumerate(index) if a in guarded or _is_loaded(i)}
 
     def address() -> Expr:
@@ -98,6 +98,14 @@ def _range(atoms: Monomial, domain: Shape) -> Expr | None:
     return None
 
 
+def _dim(tiles: Tiles, axis: _Axis) -> str | None:
+    if axis.is_direct:
+        return tiles.dim(min(axis.subscript.axes))
+    # With a size of 32, the guard of `x[i % 32]` is proved away, and whole vectors can be loaded.
+    is_remainder = isinstance(axis.subscript, Apply) and axis.subscript.operator is Operator.MOD
+    return str(axis.size) if is_remainder and axis.size.constant else None
+
+
 def _rendered(tiles: Tiles, owner: Node, offset: Expr, found: list[_Axis], role: str) -> Access:
     gathered = tiles.union(*(tiles.axes_of(a.subscript) for a in found if not a.is_direct))
 
@@ -110,7 +118,7 @@ def _rendered(tiles: Tiles, owner: Node, offset: Expr, found: list[_Axis], role:
         )
 
     found = sorted(found, key=place)
-    dims = [tiles.dim(min(a.subscript.axes)) if a.is_direct else None for a in found]
+    dims = [_dim(tiles, axis) for axis in found]
     argument = Argument(owner, offset, tuple(a.size for a in found), tuple(a.stride for a in found))
     array = tiles.parameters.array(argument, dims, role)
     subscripts, tests = [], []

@@ -72,6 +72,7 @@ class Parameters:
 
     def call(self, name: str, body: str) -> Call:
         dims = list(dict.fromkeys(dim for array in self._arrays.values() for dim in array.dims))
+        dims = [dim for dim in dims if dim.isidentifier()]
         integers = {dim: size for dim, size in self.extents.items() if dim not in dims}
         integers |= {name: value for value, name in self._integers.items()}
         declared = []

@@ -96,10 +96,11 @@ def write_attention(body: Body) -> None:
             add("total = total * decay + tile.sum(weights, axis=1, keepdims=True)")
             values = body.tile(node.values, domain.coords(b, h, n, e), (n, e))
             add(f"acc = tile.dot(weights.astype({node.dtype}), {values.text}, acc * decay)")
-        body.known[node] = body.new("acc * tile.where(total == 0, 0, 1 / total)", (m, e), dtype)
+        # Any key that is seen brings the total to about 1.
+        add(f"total = tile.maximum(total, {-1 / _FLOOR:.0e})")
+        body.known[node] = body.new("acc * (1 / total)", (m, e), dtype)
         for each in totals:
-            logarithm = "tile.where(total == 0, 0, peak + tile.log(total))[:, 0]"
-            body.known[each] = body.new(logarithm, (m,), dtype)
+            body.known[each] = body.new("(peak + tile.log(total))[:, 0]", (m,), dtype)
         body.store((each for each in body.group.members if each not in totals), (m, e))
         body.store(totals, (m,))
 

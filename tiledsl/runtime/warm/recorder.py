@@ -132,7 +132,12 @@ class Recorder:
 
 
 def native_record(
-    prepared: Prepared, native: Native, step: Launch, launcher: Any, slots: Mapping[str, int]
+    prepared: Prepared,
+    native: Native,
+    step: Launch,
+    launcher: Any,
+    slots: Mapping[str, int],
+    overlaps: bool = False,
 ) -> tuple[bytes, object]:
     """What `native.launch` takes, and what must live as long. `slots` are places in its values."""
     words, processor = list(step.words), prepared.processor
@@ -142,7 +147,7 @@ def native_record(
     if not isinstance(processor, Gpu):
         return record(launcher.native, words, patches), launcher
     with processor.scope():
-        context = context_for(launcher, len(words), driver.device(processor.device))
+        context = context_for(launcher, len(words), driver.device(processor.device), overlaps)
     return record((native.enqueue, ctypes.addressof(context)), words, patches), context
 
 

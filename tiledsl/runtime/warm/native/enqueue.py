@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import struct
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from tiledsl.codegen.llvm.module import Module
@@ -29,6 +30,9 @@ _LEGACY_STREAM = 1
 """Asks for the functions to which stream 0 is the default stream of the whole process."""
 _PLACEHOLDER = 256
 _NO_WORD = -1
+_OVERLAPPING = 9, 0
+"""From here on, every kernel begins with `griddepcontrol.wait`."""
+_PROGRAMMATIC_STREAM_SERIALIZATION = 6
 
 
 class _Context(ctypes.Structure):
@@ -36,6 +40,7 @@ class _Context(ctypes.Structure):
 
     _fields_ = (
         *((name, ctypes.c_void_p) for name in _DRIVER_FUNCTIONS),
+        ("cuLaunchKernelEx", ctypes.c_void_p),
         ("primary_context", ctypes.c_void_p),
         ("function", ctypes.c_void_p),
         ("words", ctypes.c_int64),
@@ -47,12 +52,28 @@ class _Context(ctypes.Structure):
     )
 
 
+class _Config(ctypes.Structure):
+    """A `CUlaunchConfig`, and after it its one `CUlaunchAttribute`."""
+
+    _fields_ = (
+        ("sizes", ctypes.c_uint32 * 7),
+        ("stream", ctypes.c_void_p),
+        ("attributes", ctypes.c_void_p),
+        ("count", ctypes.c_int64),
+        ("attribute", ctypes.c_int64),
+        ("value", ctypes.c_int64 * 8),
+    )
+
+
 def context_for(
-    launcher: Launcher, words: int, device: driver.Device
+    launcher: Launcher, words: int, device: driver.Device, overlaps: bool
 ) -> ctypes.Array[ctypes.c_char]:
+    """With `overlaps` the grid may start before the last has ended, if its code waits for that."""
+    overlaps = overlaps and device.capability >= _OVERLAPPING
     maps = launcher.maps
     header = _Context(
         *map(_address_of, _DRIVER_FUNCTIONS),
+        _address_of("cuLaunchKernelEx") if overlaps else None,
         int(device.primary_context),
         int(launcher.function),
         words,
@@ -91,8 +112,13 @@ class Enqueue(CFunction):
         thread = self.external("PyEval_SaveThread", PTR)
         one = constant(I32, 1)
         grid, block = (self._own("blocks"), one, one), (self._own("threads"), one, one)
-        rest = self._own("shared_bytes"), stream, parameters, NULL
-        self._driver("cuLaunchKernel", self._own("function"), *grid, *block, *rest)
+        sizes, function = (*grid, *block, self._own("shared_bytes")), self._own("function")
+        overlaps = self.widened(self._own("cuLaunchKernelEx"))
+        with self.when(self.compare("eq", overlaps, 0)):
+            self._driver("cuLaunchKernel", function, *sizes, stream, parameters, NULL)
+        with self.when(self.compare("ne", overlaps, 0)):
+            config = self._config(sizes, stream)
+            self._driver("cuLaunchKernelEx", config, function, parameters, NULL)
         self.external("PyEval_RestoreThread", VOID, thread)
         with self.when(elsewhere):
             self.call(self._own("cuCtxPopCurrent"), I32, self.alloca(PTR))
@@ -100,6 +126,21 @@ class Enqueue(CFunction):
 
     def _own(self, name: str) -> Value:
         return self.field(self._context, _Context, name)
+
+    def _config(self, sizes: Sequence[Value], stream: Value) -> Value:
+        config = self.alloca(Array(I8, ctypes.sizeof(_Config)), 8)
+        for place, size in enumerate(sizes):
+            self.store(size, self.offset(config, place, I32))
+        fields = {
+            "stream": stream,
+            "attributes": self.offset(config, _Config.attribute.offset),
+            "count": long(1),
+            "attribute": long(_PROGRAMMATIC_STREAM_SERIALIZATION),
+            "value": long(1),
+        }
+        for name, value in fields.items():
+            self.store(value, self.offset(config, getattr(_Config, name).offset))
+        return config
 
     def _driver(self, name: str, *arguments: Value) -> None:
         """Makes the call unless an earlier one has failed."""

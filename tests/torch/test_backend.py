@@ -1,0 +1,264 @@
+import copy
+
+import pytest
+
+import tiledsl as tile
+from tiledsl.graph import sites
+
+torch = pytest.importorskip("torch")
+nn, functional = torch.nn, torch.nn.functional
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture(autouse=True)
+def fresh():
+    torch.compiler.reset()
+    torch.manual_seed(0)
+
+
+def strictly(function, dynamic=None, **options):
+    options = {"strict": True, **options}
+    return torch.compile(
+        function, backend="tiledsl", fullgraph=True, dynamic=dynamic, options=options
+    )
+
+
+def assert_close(actual, expected, tolerance=1e-4):
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=tolerance)
+
+
+class Block(nn.Module):
+    def __init__(self, width):
+        super().__init__()
+        self.first, self.second = nn.LayerNorm(width), nn.LayerNorm(width)
+        self.qkv, self.out = nn.Linear(width, 3 * width), nn.Linear(width, width)
+        self.mlp = nn.Sequential(
+            nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width)
+        )
+
+    def forward(self, x):
+        q, k, v = self.qkv(self.first(x)).unflatten(-1, (3, 2, -1)).permute(2, 0, 3, 1, 4)
+        mixed = functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+        x = x + self.out(mixed.transpose(1, 2).flatten(2))
+        return x + self.mlp(self.second(x))
+
+
+def transformer(layers):
+    return nn.Sequential(
+        nn.Embedding(50, 32), *(Block(32) for _ in range(layers)), nn.Linear(32, 50)
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_twenty_training_steps_follow_eagers_loss(device):
+    def losses(model, wrap):
+        def loss_of(tokens):
+            return functional.cross_entropy(
+                model(tokens[:, :-1]).flatten(0, 1), tokens[:, 1:].flatten()
+            )
+
+        step, optimizer = wrap(loss_of), torch.optim.SGD(model.parameters(), 0.1)
+        for _ in range(20):
+            optimizer.zero_grad()
+            (loss := step(tokens)).backward()
+            optimizer.step()
+            yield loss.item()
+
+    model, tokens = transformer(2).to(device), torch.randint(50, (4, 13), device=device)
+    expected = list(losses(copy.deepcopy(model), lambda function: function))
+    assert expected[-1] < expected[0] - 1
+    assert list(losses(model, strictly)) == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@torch.no_grad()
+def test_another_batch_or_length_needs_no_new_graph_or_kernel(device):
+    model = transformer(1).to(device)
+    compiled = strictly(model, dynamic=True)
+    compiled(torch.randint(50, (3, 9), device=device))
+    kernels = sites._loaded.cache_info().misses
+    with torch.compiler.set_stance("fail_on_recompile"):
+        for shape in [(2, 17), (5, 40), (7, 7)]:
+            tokens = torch.randint(50, shape, device=device)
+            assert_close(compiled(tokens), model(tokens))
+    assert sites._loaded.cache_info().misses == kernels
+
+
+@torch.no_grad()
+def test_equal_layers_share_their_kernels_and_their_buffers():
+    tokens = torch.randint(50, (3, 9))
+    two, five = (tile.torch.report(transformer(layers), tokens) for layers in (2, 5))
+    assert five.launches - two.launches == 3 * 7
+    assert {each.source for each in five.kernels} == {each.source for each in two.kernels}
+    assert five.buffer_bytes == two.buffer_bytes
+
+
+@torch.no_grad()
+def test_a_product_its_bias_and_its_activation_are_one_kernel_that_a_user_can_run():
+    layer, x = nn.Sequential(nn.Linear(24, 40), nn.ReLU()), torch.randn(7, 24)
+    report = tile.torch.report(layer, x)
+    (kernel,) = report.kernels
+    assert (report.launches, report.bytes_saved) == (1, 4 * 7 * 40 * 4)
+    edited = tile.from_source(kernel.source.replace("maximum", "minimum"))
+    assert_close(edited(x, layer[0].weight.T, layer[0].bias), layer[0](x).clamp(max=0))
+
+
+@torch.no_grad()
+def test_a_report_says_whether_a_target_that_is_absent_can_run_a_model(tmp_path):
+    layer, x = nn.Linear(64, 64).double(), torch.randn(8, 64).double()
+    assert tile.torch.report(layer, x, target="gfx942").ok
+    (table := tmp_path / "small.yaml").write_text("name: small\nextends: sm_80\ndtypes: [f32]\n")
+    report = tile.torch.report(layer, x, target=table)
+    assert not report.ok
+    assert "does not run on small" in str(report) and "f64" in report.kernels[0].error
+
+
+def with_a_sort(x):
+    return (x * 2).sort(-1)[0].T + 1
+
+
+def test_an_operation_that_we_lack_runs_in_torch_and_is_listed():
+    x = torch.randn(5, 7)
+    assert_close(torch.compile(with_a_sort, backend="tiledsl")(x), with_a_sort(x))
+    (fallback,) = tile.torch.report(with_a_sort, x).fallbacks
+    assert (fallback.operation, fallback.reason) == (
+        "aten.sort.default",
+        "no kernel is made for it",
+    )
+
+
+def test_the_strict_option_makes_a_fallback_an_error():
+    with pytest.raises(Exception, match=r"FallbackError.*\n  aten.sort.default: no kernel"):
+        strictly(with_a_sort)(torch.randn(5, 7))
+
+
+@pytest.mark.parametrize(
+    ("keywords", "message"),
+    [
+        ({"mode": "max-autotune"}, "no mode 'max-autotune'"),
+        ({"options": {"fast": 1}}, "no option 'fast'"),
+    ],
+)
+def test_an_unknown_mode_or_option_is_refused(keywords, message):
+    with pytest.raises(Exception, match=message):
+        torch.compile(lambda x: x + 1, backend="tiledsl", **keywords)(torch.ones(2))
+
+
+def test_complex_numbers_random_numbers_and_sizes_that_are_data_pass_through_torch():
+    def function(x):
+        spectrum = torch.fft.rfft(functional.dropout(x + 1, 0.5)).abs() + 1
+        return spectrum[spectrum > 2] + 1
+
+    x = torch.randn(4, 16)
+    compiled = torch.compile(function, backend="tiledsl", fullgraph=True)
+    results = [(torch.manual_seed(1), each(x))[1] for each in (compiled, function)]
+    assert_close(*results)
+
+
+def test_results_have_eagers_strides_and_alias_as_eagers_do():
+    def function(x):
+        y = x.T + 1
+        return y, y[1:], y.clone(), x.clone(), x[0]
+
+    x = torch.randn(5, 7)
+    ours, theirs = strictly(function)(x), function(x)
+    assert_close(ours, theirs)
+    assert [each.stride() for each in ours] == [each.stride() for each in theirs]
+    places = [each.untyped_storage().data_ptr() for each in (*ours, x)]
+    assert [places.index(place) for place in places] == [0, 0, 2, 3, 4, 4]
+
+
+def test_inputs_that_are_written_get_values_made_from_their_old_ones():
+    def function(a, b):
+        flipped = a.flip(0)
+        a.add_(b)
+        b.copy_(flipped)
+
+    a, b = torch.arange(70.0), torch.ones(70)
+    strictly(function)(a, b)
+    assert_close([a, b], [torch.arange(70.0) + 1, torch.arange(70.0).flip(0)])
+
+
+def test_a_row_is_written_into_a_cache_without_copying_the_cache():
+    def function(cache, place, row):
+        cache.index_copy_(0, place, row + 1)
+
+    cache, arguments = torch.zeros(1000, 8), (torch.tensor([3]), torch.ones(1, 8))
+    strictly(function)(cache, *arguments)
+    assert cache.sum() == 16 == cache[3].sum()
+    assert tile.torch.report(function, cache, *arguments).bytes_moved < 100
+
+
+def test_an_index_out_of_range_is_an_error_on_the_cpu():
+    with pytest.raises(tile.ExecutionError, match="an index is out of range"):
+        strictly(functional.embedding)(torch.tensor([1, 5]), torch.ones(5, 3))
+
+
+def test_an_integer_argument_may_change_its_sign():
+    compiled = strictly(lambda x, n: (x + n).clamp(min=n * 2), dynamic=True)
+    for n in (5, -7, 3):
+        assert_close(compiled(torch.arange(-9, 9), n), (torch.arange(-9, 9) + n).clamp(min=n * 2))
+
+
+MASKS = {
+    "padding": lambda i, j, data: (j <= i) & (data[j] > 0),
+    "a bound that is data": lambda i, j, data: j <= data[0] * 5,
+    "a row that sees nothing": lambda i, j, data: j < i + data[0] - 1,
+    "the least float": lambda i, j, data: torch.where(j < i, 0, torch.finfo(torch.float32).min),
+}
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("mask", MASKS)
+def test_attention_with_a_mask_and_shared_heads_is_one_kernel(mask, device):
+    def function(q, k, v, data):
+        places = torch.arange(20, device=q.device)
+        seen = MASKS[mask](places[:, None], places[None, :], data).expand(20, 20)
+        k, v = k.repeat_interleave(2, 1), v.repeat_interleave(2, 1)
+        return functional.scaled_dot_product_attention(q, k, v, seen)
+
+    inputs = [*(torch.randn(2, heads, 20, 16) for heads in (4, 2, 2)), torch.arange(1, 21) % 4]
+    on_device = [each.to(device) for each in inputs]
+    assert_close(strictly(function)(*on_device).cpu(), function(*inputs))
+    assert tile.torch.report(function, *on_device).launches == 1
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.sweep
+def test_a_convolutional_net_has_eagers_gradients_and_running_statistics(device):
+    model = nn.Sequential(
+        nn.Conv2d(4, 6, 3, 2, 1, groups=2, bias=False), nn.BatchNorm2d(6), nn.ReLU(),
+        nn.MaxPool2d(3, 2, 1), nn.ConvTranspose2d(6, 2, 3, 2, 1, 1),
+    )  # fmt: skip
+    ours, x = copy.deepcopy(model).to(device), torch.randn(2, 4, 11, 12)
+    strictly(ours)(x.to(device)).square().mean().backward()
+    model(x).square().mean().backward()
+    assert_close(ours.cpu().state_dict(), model.state_dict())
+    assert_close(*([each.grad for each in net.parameters()] for net in (ours, model)))
+
+
+@torch.no_grad()
+def test_the_gpus_code_for_a_block_agrees_in_the_simulator():
+    block, x = Block(32), torch.randn(2, 20, 32)
+    expected = block(x)
+    compiled = strictly(block.bfloat16(), simulate="sm_90")
+    assert_close(compiled(x.bfloat16()).float(), expected, 5e-2)
+
+
+@pytest.mark.gpu
+@torch.no_grad()
+def test_a_cuda_graph_follows_its_inputs_and_keeps_earlier_results(monkeypatch):
+    from tiledsl.runtime.cuda import driver
+
+    calls, call = [], driver.call
+    monkeypatch.setattr(driver, "call", lambda name, *a: calls.append(name) or call(name, *a))
+    model, tokens = transformer(2).cuda(), torch.zeros((4, 33), dtype=torch.long, device="cuda")
+    compiled, kept = strictly(model, cuda_graphs=True), []
+    for step in range(12):
+        tokens.random_(50)
+        pair = compiled(tokens), model(tokens)
+        kept += [pair] * (step == 6)
+        assert_close(*pair)
+    assert_close(*kept[0])
+    assert calls.count("cuGraphLaunch") > calls.count("cuGraphInstantiate") > 0

@@ -3,7 +3,7 @@
 from tiledsl.kernels.dtypes import T
 
 import tiledsl as tile
-from tiledsl import FP8, In, Out, Quantized, Sparse24, bf16, cdiv, f8e4m3, f32, i4
+from tiledsl import FP8, Const, In, Out, Quantized, Sparse24, bf16, cdiv, f8e4m3, f32, i4
 
 K, M, N = tile.dims("K M N")
 
@@ -35,17 +35,24 @@ def on_fp8_unit(a, b):
 
 
 @tile.func
-def fp8_product(a, b):
-    """Hopper's unit drops low bits within a block. Only asking for it allows that."""
-    return on_fp8_unit(a, b) if tile.target.has(FP8) else a @ b
+def fp8_product(a, b, exact):
+    """Hopper's unit drops low bits within a block, so it is used only if it is asked for."""
+    return on_fp8_unit(a, b) if tile.target.has(FP8) and not exact else a @ b
 
 
 @tile.kernel
-def fp8_linear(x: In[f8e4m3, M, K], w: In[f8e4m3, N, K], y: Out[bf16, M, N], scale: float = 1.0):
+def fp8_linear(
+    x: In[f8e4m3, M, K],
+    w: In[f8e4m3, N, K],
+    y: Out[bf16, M, N],
+    scale: float = 1.0,
+    *,
+    exact: Const[bool] = True,
+):
     for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
         acc = tile.zeros((m, n), f32)
         for k in tile.blocks(K):
-            acc += fp8_product(x[m, k], w[n, k].T)
+            acc += fp8_product(x[m, k], w[n, k].T, exact)
         y[m, n] = acc * scale
 
 
@@ -66,13 +73,15 @@ def scaled_fp8_linear(
     w: In[f8e4m3, N, K],
     w_scales: In[f32, cdiv(N, GROUP), cdiv(K, GROUP)],
     y: Out[bf16, M, N],
+    *,
+    exact: Const[bool] = True,
 ):
     """It multiplies the codes of one group at a time, and scales their product."""
-    for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
+    for m, n in tile.grid(tile.blocks(M), tile.blocks(N, size=GROUP)):
         acc = tile.zeros((m, n), f32)
         for k in tile.blocks(K, size=GROUP):
-            scales = x_scales[m, k.number][:, None] * w_scales[n.index // GROUP, k.number]
-            acc += fp8_product(x[m, k], w[n, k].T) * scales
+            scales = x_scales[m, k.number][:, None] * w_scales[n.number, k.number]
+            acc += fp8_product(x[m, k], w[n, k].T, exact) * scales
         y[m, n] = acc
 
 

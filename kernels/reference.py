@@ -256,7 +256,7 @@ def int4_linear(x, w):
     return x @ w.T
 
 
-def fp8_linear(x, w, scale=1.0):
+def fp8_linear(x, w, scale=1.0, *, exact=True):
     return x @ w.T * scale
 
 
@@ -267,7 +267,7 @@ def quantize_fp8(x):
     return x / _for_each(np.where(scales == 0, 1, scales), x.shape, (1, 128)), scales
 
 
-def scaled_fp8_linear(x, x_scales, w, w_scales):
+def scaled_fp8_linear(x, x_scales, w, w_scales, *, exact=True):
     x = x * _for_each(x_scales, x.shape, (1, 128))
     return x @ (w * _for_each(w_scales, w.shape, (128, 128))).T
 

@@ -27,7 +27,9 @@ def case(size: int, fast: bool) -> Case:
 
     return Case(
         f"{size}x{size}x{size}, {'fast sums' if fast else 'sums promoted to f32'}",
-        gpu.Call(fast_linear if fast else kernels.fp8_linear, x, w, scale=scale),
+        gpu.Call(fast_linear, x, w, scale=scale)
+        if fast
+        else gpu.Call(kernels.fp8_linear, x, w, scale=scale, exact=False),
         {"cuBLAS": peer},
         gpu.agrees(lambda: x.float() @ w.float().T * scale),
         2 * size**3,

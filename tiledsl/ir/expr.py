@@ -38,11 +38,11 @@ class Expr:
     def variables(self) -> frozenset[Variable]:
         return frozenset(atom for atom in self.atoms() if isinstance(atom, Sym | Coord))
 
-    @property
+    @cached_property
     def symbols(self) -> frozenset[Sym]:
         return frozenset(v for v in self.variables if isinstance(v, Sym))
 
-    @property
+    @cached_property
     def axes(self) -> frozenset[int]:
         """The tile axes along which this varies."""
         return frozenset(v.axis for v in self.variables if isinstance(v, Coord))

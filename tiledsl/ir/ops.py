@@ -319,7 +319,7 @@ class Spans:
 
     @property
     def distance(self) -> Expr:
-        return self.high - self.low
+        return self.high if self.low.constant == 0 else self.high - self.low
 
     positions = distance
 

@@ -12,6 +12,9 @@ from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.conditions import Compare, Condition, all_of, at_most, less
 from tiledsl.ir.expr import ONE, Apply, Coord, Expr, Operator
 
+SECTOR_BYTES = 32
+"""The least that a cache moves."""
+
 
 def contiguous_axis(access: ops.Access, facts: Facts) -> int | None:
     """The axis of the tile that runs along adjacent elements of the array, if one does."""

@@ -16,12 +16,13 @@ from tiledsl.capability import Home, MatrixUnit
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.facts import Facts
-from tiledsl.codegen.gpu.staged import Await, Fill, Issue, Pack, Stage, sizes
+from tiledsl.codegen.gpu.origins import origins
+from tiledsl.codegen.gpu.staged import Await, Fetch, Fill, Issue, Pack, Stage, sizes
 from tiledsl.ir import ops
-from tiledsl.ir.expr import ONE, Apply, Coord, Expr, Operator
+from tiledsl.ir.expr import ONE, Apply, Coord, Expr, Operator, Sym
 from tiledsl.ir.layout import Digit, Layout
 from tiledsl.ir.simplify import permutation
-from tiledsl.ir.traversal import operands, results, walk
+from tiledsl.ir.traversal import definitions, operands, results, walk
 from tiledsl.ir.types import Shape, Value
 
 Node = Value | ops.Store | ops.Access
@@ -87,7 +88,7 @@ def viewed(view: ops.View, layout: Layout) -> Layout | None:
         subscript, size = view.index[source_axis], sizes(view.source.shape)[source_axis]
         assert isinstance(subscript, Expr)
         offsets = layout.offsets(axis, sizes(view.result.shape)[axis])
-        wanted = {subscript.evaluate({Coord(axis): offset}) for offset in offsets}
+        wanted = {subscript.evaluate(dict[Sym | Coord, int]({Coord(axis): p})) for p in offsets}
         # Each register must be one of the source's own, or lie wholly past its end.
         if not all(p >= size for p in wanted.difference(source.offsets(source_axis, size))):
             return None
@@ -213,6 +214,16 @@ def assign_layouts(region: ops.Region, facts: Facts, threads: int, warp: int) ->
             anchors.append((op.result, _register_block(sizes(op.result.shape), threads, warp)))
     graph.spread(anchors)
     graph.spread((op.source, op.layout) for op in every if isinstance(op, Stage) and op.layout)
+    made = definitions(region)
+    for op in every:
+        if isinstance(op, Stage) and any(
+            isinstance(made.get(v), Fetch) for v in origins(op.source, made)
+        ):
+            buffer = op.buffer
+            vector = ALIGNMENT // buffer.dtype.itemsize
+            graph.spread(
+                [(op.source, coalesced(buffer.shape, buffer.contiguous, vector, threads, warp))]
+            )
 
     accesses = [op for op in every if isinstance(op, ops.Load | ops.Store | ops.Atomic)]
     seeds: list[tuple[Node, Shape, ops.Access | None]] = [

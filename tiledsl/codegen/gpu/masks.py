@@ -12,7 +12,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
-from tiledsl.codegen.gpu.staged import Issue, PaddedAccess, Padding, sizes
+from tiledsl.codegen.gpu.staged import Fill, Issue, PaddedAccess, Padding, sizes
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.builder import Builder
@@ -68,6 +68,12 @@ def everywhere(condition: Condition, shape: Shape, bounds: Bounds) -> Compare | 
     return at_most(0, least)
 
 
+def _less_masked(access: PaddedAccess, bounds: Bounds) -> PaddedAccess:
+    inside = bounds.over(access.shape)
+    when, exists = undecided(access.when, inside), undecided(access.exists, inside)
+    return replace(access, when=when, exists=exists)
+
+
 def drop_proved_masks(region: ops.Region, bounds: Bounds) -> ops.Region:
     kept = []
     for op in region.ops:
@@ -80,9 +86,9 @@ def drop_proved_masks(region: ops.Region, bounds: Bounds) -> ops.Region:
                 else:
                     op = ops.Constant(result, not parts, at=op.at)
             case ops.Load() | ops.Store() | ops.Atomic() if isinstance(op.access, PaddedAccess):
-                access, inside = op.access, bounds.over(op.access.shape)
-                when, exists = undecided(access.when, inside), undecided(access.exists, inside)
-                op = replace(op, access=replace(access, when=when, exists=exists))
+                op = replace(op, access=_less_masked(op.access, bounds))
+            case Fill(_, accesses):
+                op = replace(op, accesses=tuple(_less_masked(each, bounds) for each in accesses))
         inner = bounds.entering(op)
         kept.append(map_regions(op, lambda body, inner=inner: drop_proved_masks(body, inner)))  # type: ignore[misc]
         bounds = bounds.after(op)
@@ -132,6 +138,11 @@ def _usual(body: ops.Region, bounds: Bounds) -> Iterator[tuple[Condition, Shape]
             case ops.Load() | ops.Store() | ops.Atomic() if isinstance(op.access, PaddedAccess):
                 conditions = *op.access.when, *op.access.exists
                 yield from ((condition, op.access.shape) for condition in conditions)
+            case Fill(_, accesses):
+                yield from ((c, a.shape) for a in accesses for c in (*a.when, *a.exists))
+            case ops.If(_, flag, then) if isinstance(test := made.get(flag), ops.Holds):
+                if any(isinstance(inner, Fill) for inner in then.ops):
+                    yield test.condition, ()
             case ops.Map() if mask := _mask(op, made):
                 shape = op.operands[0].shape
                 yield from ((part, shape) for part in conjuncts(mask[0], bounds.over(shape)))

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu import lanes
-from tiledsl.codegen.gpu.accesses import contiguous_axis, vector_width
+from tiledsl.codegen.gpu.accesses import SECTOR_BYTES, contiguous_axis, vector_width
 from tiledsl.codegen.gpu.builder import FALSE, TRUE
 from tiledsl.codegen.gpu.context import Context, Tile
 from tiledsl.codegen.gpu.lanes import Address, Immediate, Operand, Register, Space
@@ -22,7 +22,6 @@ from tiledsl.ir.expr import ONE, ZERO, Expr, Sym
 from tiledsl.ir.layout import Layout, Point
 from tiledsl.ir.types import Array, Value
 
-_SECTOR_BYTES = 32
 _WORTH_EXCHANGING = 1024
 """Fewer elements than this are cheaper to access badly than to pass through shared memory."""
 _FEW_LOADS = 16
@@ -100,7 +99,7 @@ def _expr(subscript: ops.Subscript) -> Expr:
 
 def _suitable(ctx: Context, access: ops.Access, layout: Layout, is_load: bool) -> Layout:
     """`layout`, unless each instruction would touch only small pieces of memory."""
-    least = _SECTOR_BYTES // 2 if is_load else _SECTOR_BYTES
+    least = SECTOR_BYTES // 2 if is_load else SECTOR_BYTES
     assert isinstance(access, PaddedAccess)
     axis, shape = contiguous_axis(access, ctx.facts), sizes(access.shape)
     if axis is None or math.prod(shape) < _WORTH_EXCHANGING:

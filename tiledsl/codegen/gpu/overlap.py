@@ -61,8 +61,10 @@ def overlap_products(region: ops.Region, rotate: bool) -> ops.Region:
         issues = [inner for inner in op.body.ops if isinstance(inner, Issue)]
         # A unit that takes its operands in registers is done with them when its instruction is.
         is_asynchronous = all(Home.SHARED in issue.unit.b_homes for issue in issues)
-        if not is_asynchronous or not any(issue in late for issue in issues):
+        if not is_asynchronous or not issues:
             return None
+        if not any(issue in late for issue in issues):
+            return [replace(op, body=replace(op.body, ops=_counted(_spread(op.body.ops))))]
         if all(issue in late for issue in issues):
             return _left_in_flight(op, op.range, places, late)
         spread = replace(op, body=replace(op.body, ops=_counted(_spread(op.body.ops))))

@@ -15,9 +15,8 @@ a copy engine gets no producer: see `lookahead`.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from typing import Protocol
 
 from tiledsl.codegen.backend import ALIGNMENT
@@ -26,6 +25,7 @@ from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.layouts import spreads
 from tiledsl.codegen.gpu.lookahead import look_ahead
 from tiledsl.codegen.gpu.masks import everywhere
+from tiledsl.codegen.gpu.origins import is_from_memory, origins
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
 from tiledsl.codegen.gpu.staged import (
     Acquire,
@@ -55,7 +55,6 @@ from tiledsl.ir.traversal import (
     free_symbols,
     free_values,
     map_regions,
-    operands,
     regions,
     results,
     walk,
@@ -147,27 +146,35 @@ class _Pipeliner:
         ):
             value, summed, transposed = view.source, 1 - summed, True
         load = self._made.get(value)
-        contiguous: int | None = summed
+        contiguous = summed
         if self._copies.reads_transposed(value.dtype):
-            along = (
-                contiguous_axis(load.access, self._facts) if isinstance(load, ops.Load) else None
-            )
+            along = self._along(value)
             contiguous = 1 if along is None else along
-        if is_left and not transposed and not isinstance(load, ops.Load):
-            contiguous = None
+        # On their way to registers, the elements of a left factor can come from anywhere.
+        is_across = (
+            isinstance(load, ops.Load)
+            and load in self._loadable
+            and contiguous_axis(load.access, self._facts) == 1 - contiguous
+        )
+        if is_left and not transposed and (is_across or not isinstance(load, ops.Load)):
+            return self._home(value, None), False
         return self._home(value, contiguous), transposed
 
+    def _along(self, value: Value) -> int | None:
+        """The axis of a tile that runs along the adjacent elements that it is computed from."""
+        match self._made.get(value):
+            case ops.Load(access=access):
+                return contiguous_axis(access, self._facts)
+            case ops.View(source=source) as view if permutation(view) == (1, 0) or spreads(view):
+                along = self._along(source)
+                return along if along is None or spreads(view) else 1 - along
+            case ops.Map(operands=given) if is_from_memory(value, self._made):
+                whole = (operand for operand in given if operand.shape == value.shape)
+                return next((a for a in map(self._along, whole) if a is not None), None)
+        return None
+
     def _is_widened(self, value: Value) -> bool:
-        """Whether a tile is computed, element by element, from nothing but loads."""
-
-        @cache
-        def from_memory(value: Value) -> bool:
-            op = self._made.get(value)
-            if isinstance(op, ops.Map | ops.View):
-                return all(map(from_memory, operands(op)))
-            return not value.shape or isinstance(op, ops.Load | ops.Index | ops.Holds)
-
-        return isinstance(self._made.get(value), ops.Map) and from_memory(value)
+        return isinstance(self._made.get(value), ops.Map) and is_from_memory(value, self._made)
 
     def _home(self, value: Value, contiguous: int | None) -> Value:
         if (value, contiguous) in self._homes:
@@ -232,7 +239,10 @@ class _Pipeliner:
             if isinstance(op, UnitDot):
                 (a, a_transposed), (b, b_transposed) = self._factors[op]
                 flying = replace(op.result)
-                by_rows = len(self.dots) > 1 and any(home is None for _, home in self._homes)
+                by_rows = len(self.dots) > 1 and any(
+                    home is None and not is_from_memory(tile, self._made)
+                    for tile, home in self._homes
+                )
                 issue = Issue(
                     flying,
                     a,
@@ -257,9 +267,12 @@ class _Pipeliner:
         """Holds each slot from its first use to its last. Tiles used together share one."""
         body = [op for op in region.ops if not isinstance(op, Fill | Acquire)]
         used = [set(free_values(op)) for op in body]
+        stretches = _feeding_registers(body)
         groups: dict[tuple[int, int, Filler], list[Acquire]] = {}
         for acquire in (op for op in region.ops if isinstance(op, Acquire)):
             if places := [i for i, values in enumerate(used) if acquire.results[0] in values]:
+                stretch = next((s for s in stretches if places[0] in s and places[-1] in s), places)
+                places = [stretch[0], stretch[-1]]
                 groups.setdefault((places[0], places[-1], acquire.ring.filler), []).append(acquire)
 
         before: dict[int, list[ops.Op]] = {}
@@ -279,6 +292,23 @@ class _Pipeliner:
             op = map_regions(op, lambda nested, inner=inner: self.ringed(nested, inner, stages))  # type: ignore[misc]
             kept += [*before.get(place, ()), op, *after.get(place, ())]
         return replace(region, ops=tuple(kept))
+
+
+def _feeding_registers(body: Sequence[ops.Op]) -> list[range]:
+    """From the first fetch to the last wait, where all products take fetched left factors.
+
+    One slot for all of an iteration's tiles then saves waits.
+    """
+    made = {value: op for op in body for value in results(op)}
+    fetches = [place for place, op in enumerate(body) if isinstance(op, Fetch)]
+    waits = [place for place, op in enumerate(body) if isinstance(op, Await)]
+    lefts = [made.get(op.a) for op in body if isinstance(op, Issue)]
+    are_fetched = all(
+        isinstance(left, Pack)
+        and not any(isinstance(made.get(v), Await) for v in origins(left.source, made))
+        for left in lefts
+    )
+    return [range(fetches[0], waits[-1] + 1)] if fetches and waits and are_fetched else []
 
 
 def _producible(

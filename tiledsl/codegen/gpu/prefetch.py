@@ -15,17 +15,17 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from functools import cache
 
 from tiledsl.capability import MatrixUnit
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.origins import origins
 from tiledsl.codegen.gpu.shared import BANK_BYTES, BANKS, VECTOR_BYTES
 from tiledsl.codegen.gpu.staged import Buffer, Issue, Pack, PaddedAccess, Stage, sizes
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, less
-from tiledsl.ir.expr import Expr, minimum
+from tiledsl.ir.expr import ONE, Expr, minimum
 from tiledsl.ir.layout import Digit, Layout
 from tiledsl.ir.traversal import (
     bound_symbols,
@@ -63,15 +63,11 @@ def prefetch(region: ops.Region, written: set[str]) -> ops.Region:
 
 
 def prefetch_operands(region: ops.Region, written: set[str]) -> ops.Region:
-    """The factors of multiply-adds, and what many elements of a computed factor share."""
+    """The factors of multiply-adds, and what many elements of a factor or a product share."""
     made = definitions(region)
 
-    @cache
-    def loaded(value: Value) -> tuple[Value, ...]:
-        op = made.get(value)
-        if isinstance(op, ops.Map | ops.View):
-            return tuple(dict.fromkeys(load for each in operands(op) for load in loaded(each)))
-        return (value,) if value.shape else ()
+    def loaded(value: Value) -> list[Value]:
+        return [tile for tile in origins(value, made) if tile.shape]
 
     def elements(value: Value) -> int:
         return math.prod(sizes(value.shape))
@@ -85,7 +81,10 @@ def prefetch_operands(region: ops.Region, written: set[str]) -> ops.Region:
         )
         plain = (dot for dot in op.body.ops if isinstance(dot, ops.Dot))
         loads = (v for dot in plain for f in (dot.a, dot.b) for v in loaded(f))
-        found = _recipes((*tiles, *loads), op.body, written)
+        sums = {i.result.shape[0] for i in op.body.ops if isinstance(i, Issue)}
+        loose = (i.result for i in op.body.ops if isinstance(i, ops.Load))
+        of_rows = (v for v in loose if v.rank == 2 and v.shape[0] in sums and v.shape[1] == ONE)
+        found = _recipes((*tiles, *loads, *of_rows), op.body, written)
         return _one_ahead(op, found, ()) if found else None
 
     # What products feed one another holds too many registers already.

@@ -14,6 +14,8 @@ from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import i32
 from tiledsl.ir.layout import Point
 
+_UNROLLED_SUMS = 64
+
 
 def lower_dot(ctx: Context, op: ops.Dot) -> None:
     """Both factors go to shared memory. Each step loads a few columns and rows from there."""
@@ -27,7 +29,8 @@ def lower_dot(ctx: Context, op: ops.Dot) -> None:
     ctx.publish(list(zip(places, (left, right), strict=True)))
 
     depth = left.shape[-1]
-    step = math.gcd(depth, vector, 4)
+    # A longer step lets the loads for its later part run under the arithmetic of the first.
+    step = math.gcd(depth, 4 * vector if len(acc.registers) <= _UNROLLED_SUMS else vector)
     sums = dict(zip(acc.registers, b.variables(list(acc.registers.values())), strict=True))
     with b.counting(integer(0, i32), depth, step) as k:
         slices = []

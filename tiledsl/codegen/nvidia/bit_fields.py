@@ -1,4 +1,4 @@
-"""Converts a few bits of an integer to `f32` without the conversion unit, which is slow.
+"""Converts a few bits of an integer to a float without the conversion unit, which is slow.
 
 The bits stay where they are, and become the low digits of a float that is then subtracted from:
 
@@ -14,15 +14,31 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tiledsl.codegen.gpu import lanes
-from tiledsl.codegen.gpu.builder import integer
+from tiledsl.codegen.gpu.builder import LaneBuilder, integer
 from tiledsl.codegen.gpu.lanes import Compute, Immediate, Operand, Register
 from tiledsl.ir import primitives as prim
-from tiledsl.ir.dtypes import Kind, f32, u32
-from tiledsl.ir.primitives import INTEGERS, Primitive
+from tiledsl.ir.dtypes import DType, Kind, bf16, f16, f32, u32
+from tiledsl.ir.primitives import INTEGERS, Elements, Primitive
 
 AND_XOR = Primitive("and_xor", 3, INTEGERS, lambda word, mask, flips: word & mask ^ flips)
 """One `lop3`."""
 _DIGITS, _HALF_WORD = 23, 16
+_PAIR_DIGITS: dict[DType, int] = {f16: 10, bf16: 7}
+_BOTH_HALVES = 0x10001
+
+
+def _pair_fma(dtype: DType) -> Primitive:
+    def meaning(*words: Elements) -> Elements:
+        arrays = np.broadcast_arrays(*words)
+        halves = (np.array(x, ndmin=1).view(dtype.numpy).astype(np.float64) for x in arrays)
+        x, y, z = halves
+        return np.asarray((x * y + z).astype(dtype.numpy).view(np.uint32).reshape(arrays[0].shape))
+
+    return Primitive(f"fma.rn.{dtype}x2", 3, INTEGERS, meaning)
+
+
+PAIR_FMAS = {dtype: _pair_fma(dtype) for dtype in _PAIR_DIGITS}
+"""On the two floats in each of three words."""
 
 
 @dataclass(frozen=True)
@@ -50,10 +66,15 @@ def convert_fields(body: lanes.Body, fields: dict[Operand, _Field] | None = None
             case Compute(result, primitive, (source, *rest)) if given := _field(source, fields):
                 if primitive is prim.CAST and result.dtype is f32:
                     if given.width <= 8 and not given.shift:
+                        fields[result] = given
                         kept += _as_float(result, given)
                         continue
                 elif result.dtype.is_integer and (made := _after(op, given, rest)):
                     fields[result] = made
+            case lanes.Pack(result, parts, DType() as dtype) if all(x in fields for x in parts):
+                if pair := _as_pair(result, fields[parts[0]], fields[parts[1]], dtype):
+                    kept += pair
+                    continue
         kept.append(op)
     return tuple(kept)
 
@@ -106,3 +127,28 @@ def _as_float(result: Register, field: _Field) -> list[lanes.Instruction]:
         Compute(biased := Register(f32), prim.BITCAST, (digits,)),
         Compute(result, prim.SUB, (biased, Immediate(f32, float(bias)))),
     ]
+
+
+def _as_pair(
+    result: Register, low: _Field, high: _Field, dtype: DType
+) -> list[lanes.Instruction] | None:
+    """Fields of bytes are converted two at a time, in the halves of one word."""
+    digits, width = _PAIR_DIGITS[dtype], low.width
+    is_alike = (high.width, high.signed) == (width, low.signed)
+    if not is_alike or width > digits or any(f.word.dtype.bits != 8 for f in (low, high)):
+        return None
+    b = LaneBuilder()
+    lower, upper = (b.compute(prim.AND, b.cast(f.word, u32), 255) for f in (low, high))
+    shift = 1 << _HALF_WORD - high.start
+    if low.word is high.word and not low.start:
+        both = b.times(lower, 1 + shift)
+    else:
+        both = b.plus(b.compute(prim.SHR, lower, low.start), b.times(upper, shift))
+
+    def twice(number: float) -> int:
+        return int(np.array(number, dtype.numpy).view(np.uint16)) * _BOTH_HALVES
+
+    bias = 2**digits + (low.signed << width - 1)
+    biased = b.compute(AND_XOR, both, ((1 << width) - 1) * _BOTH_HALVES, twice(bias))
+    operands = biased, integer(twice(1), u32), integer(twice(-bias), u32)
+    return [*b.body, Compute(result, PAIR_FMAS[dtype], operands)]

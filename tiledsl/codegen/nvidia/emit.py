@@ -33,7 +33,7 @@ from tiledsl.codegen.llvm.types import (
 from tiledsl.codegen.nvidia import emit_matrices
 from tiledsl.codegen.nvidia import instructions as ptx
 from tiledsl.codegen.nvidia.assembly import Statement, braced
-from tiledsl.codegen.nvidia.bit_fields import AND_XOR
+from tiledsl.codegen.nvidia.bit_fields import AND_XOR, PAIR_FMAS
 from tiledsl.codegen.nvidia.packing import PtxPacker
 from tiledsl.ir.dtypes import DType, Kind, bf16, f16
 from tiledsl.ir.ops import AtomicKind
@@ -138,6 +138,10 @@ class PtxEmitter(Emitter):
             s = Statement(self.f, [I32])
             inputs = ", ".join(map(s.register, operands))
             return s.emit(f"lop3.b32 $0, {inputs}, {0xF0 & 0xCC ^ 0xAA};", pure=True)[0]
+        if primitive in PAIR_FMAS.values():
+            s = Statement(self.f, [I32])
+            inputs = ", ".join(map(s.register, operands))
+            return s.emit(f"{primitive.name} $0, {inputs};", pure=True)[0]
         if primitive not in ptx.APPROXIMATE:
             return super().compute(primitive, operands, source, result)
         s = Statement(self.f, [FLOAT])

@@ -134,6 +134,8 @@ class SignalledSlots(Slots):
 
     def release(self, ctx: Context, was_fetched: bool) -> None:
         if was_fetched:
+            # Without this fence, TMA can overwrite the slot while ordinary loads still read it.
+            self._b.add(self._engine.fence() if self._ring.filler is Filler.ENGINE else None)
             self._b.add(lanes.WarpBarrier())
         is_leader = self._b.compute(prim.EQ, ctx.threads.lane, 0)
         self._b.add(nv.MbarrierArrive(self._barrier(self._oldest, True), when=is_leader))

@@ -22,18 +22,18 @@ from tiledsl.ir.traversal import results
 from tiledsl.ir.types import Value
 
 _MAX_STAGES, _MAX_ROTATED_STAGES = 10, 3
-_MAX_OWN_STAGES, _MAX_OWN_CHAINED_STAGES = 4, 2
+_MAX_OWN_STAGES = 4
 """Without a producer, a program starts by filling them, so more would only delay it."""
 _OTHER_REGISTERS = 26
 _STORE_BUFFER_BYTES = 2048
 _BARRIER_BYTES = 256
-_GROUP = 8
 _LONG_LOOP = 40
 _EPILOGUE_REGISTERS = 24
 _PRODUCER_STEP_BYTES = 2048
 _ADDRESS_REGISTERS = 32
 """For the places of the factors, where the consumers load them."""
 _FRAGMENT_REGISTERS = 40
+_LEAN_REGISTERS = 48
 _FULL_ENOUGH = 0.9
 
 
@@ -154,15 +154,16 @@ class Footprint:
         holders = threads // max((self.split(dot, warps)[2] for dot in self.units), default=1)
         # A factor is packed while part of what it comes from is still needed.
         registers = self._registers(self._words + self._packed_words // 2, holders)
-        schedule = GridSchedule(
-            warps, resident, registers=registers, order=setting.work.order(_GROUP)
-        )
+        if self.is_chained and self.slot_bytes and not self.has_producer:
+            # ptxas then loads and packs each fragment just before its product.
+            registers = -(-self._words // holders) + self._column_registers + _LEAN_REGISTERS
+        schedule = GridSchedule(warps, resident, registers=registers, order=setting.work.order)
         needed = self._scratch + self._outer_bytes + _BARRIER_BYTES
         spilled = max(registers - thread_registers(target, warps * resident), 0)
         if self.slot_bytes and not self.has_producer:
-            most = _MAX_OWN_CHAINED_STAGES if self.is_chained else _MAX_OWN_STAGES
-            fitting = min((budget - needed) // self.slot_bytes, most)
-            stages = setting.pins.get("stages") or max(fitting, 1 if self.is_chained else 2)
+            fitting = min((budget - needed) // self.slot_bytes, _MAX_OWN_STAGES)
+            # The rings of chained products take turns, so each needs only one slot.
+            stages = setting.pins.get("stages") or (1 if self.is_chained else max(fitting, 2))
             schedule, needed = replace(schedule, stages=stages), needed + stages * self.slot_bytes
         elif self.slot_bytes:
             rotating = self._registers(self._words + self._packed_words, holders)

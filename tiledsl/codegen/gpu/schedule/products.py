@@ -73,7 +73,7 @@ def quickest(setting: Setting) -> Candidate | None:
     rounded = replace(setting, problem=replace(setting.problem, sizes=sizes))
     return _search(
         _Question(
-            repr((sizes, setting.facts, setting.pins, setting.fixed)),
+            repr((sizes, setting.facts, setting.pins, setting.fixed, setting.straddling)),
             setting.work,
             setting.target,
             rounded,

@@ -7,11 +7,13 @@ from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import Any
 
 from tiledsl.capability import Target
 from tiledsl.codegen.backend import Problem, outermost_grids
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.rows import in_one_block
+from tiledsl.codegen.gpu.scaling import scale_sums
 from tiledsl.codegen.gpu.schedule.products import quickest
 from tiledsl.codegen.gpu.schedule.streaming import adjacent_blocks, streaming_schedule
 from tiledsl.codegen.gpu.schedule.timing import LAUNCH_SECONDS
@@ -26,7 +28,7 @@ from tiledsl.schedule.pins import pinned_blocks
 
 _TYPICAL_BLOCK = 128
 _MOST_PARTS = 32
-_FEW_ROWS = 32
+_FEW_ROWS = 64
 _STREAMS_PER_CORE, _MOST_STREAMS = 4, 128
 _SHARE, _WORTH_A_LAUNCH = 32 * 1024, 256 * 1024
 """In bytes: the least that a part loads, and what one core loads while a second grid starts."""
@@ -40,16 +42,24 @@ class Structure:
     """A grid, by its place in the kernel's body, and how many parts its sum is cut into."""
     swapped: tuple[int, ...] = ()
     """The grids, by their number among the outermost, whose products have their factors swapped."""
+    scaled: tuple[int, ...] = ()
+    """Those whose quantized factors are scaled after the product."""
+    pinned: tuple[tuple[Sym, int], ...] = ()
+    """The block sizes that the user has pinned, if `scaled` depends on them."""
 
 
 @lru_cache(maxsize=256)
 def restructured(kernel: ops.Kernel, structure: Structure) -> ops.Kernel | None:
-    """None if the sum cannot be split."""
-    if structure.swapped:
-        grids = outermost_grids(kernel.body)
-        turned = {grids[number]: mirrored(grids[number]) for number in structure.swapped}
-        kernel = replace(kernel, body=_with_grids(kernel.body, turned))
-        return restructured(kernel, replace(structure, swapped=()))
+    """None if a sum cannot be split, or scaled."""
+    if structure.swapped or structure.scaled:
+        grids = {}
+        for number, old in enumerate(outermost_grids(kernel.body)):
+            new = scale_sums(old, dict(structure.pinned)) if number in structure.scaled else old
+            if new is None:
+                return None
+            grids[old] = mirrored(new) if number in structure.swapped else new
+        kernel = replace(kernel, body=_with_grids(kernel.body, grids))
+        return restructured(kernel, replace(structure, swapped=(), scaled=()))
     if structure.parts and isinstance(grid := kernel.body.ops[structure.parts[0]], ops.Grid):
         split = split_sum(kernel, grid, structure.parts[1])
         return split and restructured(split, replace(structure, parts=None))
@@ -62,7 +72,7 @@ def restructured(kernel: ops.Kernel, structure: Structure) -> ops.Kernel | None:
     return replace(kernel, body=rewrite(kernel.body, rule))
 
 
-def _with_grids(region: ops.Region, grids: Mapping[ops.Op, ops.Grid]) -> ops.Region:
+def _with_grids(region: ops.Region, grids: Mapping[Any, ops.Grid]) -> ops.Region:
     each = (grids.get(op) or map_regions(op, lambda r: _with_grids(r, grids)) for op in region.ops)
     return replace(region, ops=tuple(each))
 
@@ -94,8 +104,14 @@ def choose_structure(
     for number, setting in enumerate(plain):
         if _might_swap(setting):
             option = replace(structure, swapped=(*structure.swapped, number))
+            scaled = replace(option, scaled=(*option.scaled, number), pinned=tuple(fixed.items()))
+            if _is_thin(setting) and restructured(kernel, scaled):
+                option = scaled
             turned = settings(restructured(kernel, option) or kernel)[number]
-            if "swapped" in pins or _seconds(turned) < _seconds(setting):
+            # A computed right factor would have to go back to shared memory.
+            is_computed = not any(setting.work.is_loaded(dot.b) for dot in setting.work.dots)
+            limit = math.inf if is_computed else _seconds(setting)
+            if "swapped" in pins or _seconds(turned) < limit:
                 structure, plain[number] = option, turned
 
     for number, setting in enumerate(plain):
@@ -110,6 +126,8 @@ def choose_structure(
             continue
         times: dict[Structure, float] = {}
         for parts in _likely_parts(setting):
+            if "splits" not in pins and _seconds(setting) < _least_if_split(setting, parts):
+                continue
             option = replace(structure, parts=(kernel.body.ops.index(grid), parts))
             if variant := restructured(kernel, option):
                 times[option] = _seconds(settings(variant)[number]) + _fix_up_seconds(
@@ -137,7 +155,7 @@ def _short_rows(setting: Setting, every: list[Setting]) -> list[Sym]:
 
 
 def _might_swap(setting: Setting) -> bool:
-    """Whether the right factors would be better off on the left: computed ones, or wide ones."""
+    """Whether the right factors would be better off on the left: computed, wide or turned ones."""
     work = setting.work
     dots = [dot for dot in work.dots if isinstance(dot, UnitDot)]
     if not dots or not can_mirror(work.grids[0]):
@@ -146,8 +164,13 @@ def _might_swap(setting: Setting) -> bool:
         return bool(setting.pins["swapped"])
     if not all(work.is_loaded(dot.a) for dot in dots):
         return False
-    rows = (setting.length_of(dot.result.shape[0]) for dot in dots)
-    return not any(work.is_loaded(dot.b) for dot in dots) or all(n and n <= _FEW_ROWS for n in rows)
+    is_awkward = (not work.is_loaded(dot.b) or setting.lies_across(dot, 1) for dot in dots)
+    return all(is_awkward) or _is_thin(setting)
+
+
+def _is_thin(setting: Setting) -> bool:
+    rows = (setting.length_of(dot.result.shape[0]) for dot in setting.work.dots)
+    return all(n and n <= _FEW_ROWS for n in rows)
 
 
 def _likely_parts(setting: Setting) -> list[int]:
@@ -177,6 +200,18 @@ def _streams(setting: Setting) -> int:
 def _seconds(setting: Setting) -> float:
     best = quickest(setting)
     return best.seconds if best else float("inf")
+
+
+def _least_if_split(setting: Setting, parts: int) -> float:
+    """No split beats this, so it need not be searched."""
+    best = quickest(setting)
+    if best is None:
+        return 0
+    predicted, target = best.schedule.prediction, setting.target
+    rate = max((dot.unit.rate for dot in setting.work.dots if isinstance(dot, UnitDot)), default=0)
+    multiplying = predicted.operations / (rate or target.vector_rate) / target.cores / target.clock
+    busy = max(multiplying, predicted.parts["memory"])
+    return LAUNCH_SECONDS + busy + _fix_up_seconds(setting, parts)
 
 
 def _fix_up_seconds(setting: Setting, parts: int) -> float:

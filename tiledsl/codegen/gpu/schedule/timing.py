@@ -19,12 +19,18 @@ _SUSTAINED = 0.86
 """The share of their peak that memory and, under its power limit, the matrix unit keep up."""
 _COALESCED = 2.2
 """Cores that load the same tile at about the same time share one read of the cache."""
+_STRADDLING = 1.25
+"""A row of 128 bytes that starts within a sector touches five."""
 _DERIVED_INSTRUCTIONS = 3
+_UNPACKING_INSTRUCTIONS = 0.7
+"""The shifts and casts that widen codes merge, and often serve two at once."""
 _SHARED_BYTES_PER_CLOCK, CORE_BYTES_PER_CLOCK = 128, 64
 _BAND_ELEMENTS, _WARP_ROWS = 2048, 16
 _ISSUE_STALLS = 1.25
 _ALONE, _IN_STEP, _TWO_BLOCKS = 1.3, 1.15, 1.15
 """What it costs to have one group of warps, groups that move together, or two blocks on a core."""
+_AT_BARRIERS, _ONE_AHEAD = 1.12, 1.04
+"""Without a producer: what it costs to have one block on a core, or only two stages."""
 
 # In clocks of one core.
 LOAD_LATENCY = 750
@@ -67,6 +73,8 @@ def _vector_clocks(setting: Setting, sizing: Sizing, looped: bool) -> float:
     instructions = 0.0
     for step in (step for step in setting.work.steps if bool(step.loops) == looped):
         match step.op:
+            case ops.Map(result) if result in setting.work.unpacking:
+                each = sizing.elements(result.shape) * _UNPACKING_INSTRUCTIONS
             case ops.Map(result, primitive):
                 each = sizing.elements(result.shape) * (
                     _DERIVED_INSTRUCTIONS if isinstance(primitive, Derived) else 1.0
@@ -130,7 +138,7 @@ def _matrix_clocks(footprint: Footprint, schedule: GridSchedule) -> float:
 
 
 def _loading_clocks(footprint: Footprint, schedule: GridSchedule, together: int) -> float:
-    target, sizing = footprint.setting.target, footprint.sizing
+    setting, target, sizing = footprint.setting, footprint.setting.target, footprint.sizing
     busy_cores = max(min(footprint.programs, target.cores), 1)
     rate = min(
         _COALESCED * target.cache_bandwidth / target.clock / busy_cores, CORE_BYTES_PER_CLOCK
@@ -140,23 +148,22 @@ def _loading_clocks(footprint: Footprint, schedule: GridSchedule, together: int)
         holds_two = footprint.is_asynchronous and not footprint.is_chained
         ahead = max(schedule.stages - (1.7 if holds_two else 0.5), 0.25)
         rate = min(rate, ahead * footprint.slot_bytes * together / LOAD_LATENCY)
-    loads = [
-        (s.loops, s.op.result) for s in footprint.setting.work.steps if isinstance(s.op, ops.Load)
-    ]
-    clocks = sum(sizing.count(loops) * sizing.loaded_bytes(tile) for loops, tile in loads) / rate
-    # Where rows are not aligned, the producer waits for each band of elements that it loads.
-    setting = footprint.setting
-    unaligned = {
-        load.result
-        for load in setting.work.factor_loads
-        if not setting.facts.arrays[load.access.array.name].aligned
-    }
-    elements = sum(
-        sizing.count(loops) * sizing.elements(tile.shape)
-        for loops, tile in loads
-        if tile in unaligned
+    loads = [(s.loops, s.op) for s in setting.work.steps if isinstance(s.op, ops.Load)]
+    moved = sum(
+        sizing.count(loops)
+        * sizing.loaded_bytes(load.result)
+        * (_STRADDLING if load.access.array.name in setting.straddling else 1)
+        for loops, load in loads
     )
-    return clocks + elements / _BAND_ELEMENTS * LOAD_LATENCY / together
+    # Where rows are not aligned or must be turned, the producer waits for each band that it loads.
+    turned = {dot.b for dot in footprint.units if setting.lies_across(dot, 1)}
+    elements = sum(
+        sizing.count(loops) * sizing.elements(load.result.shape)
+        for loops, load in loads
+        if load in setting.work.factor_loads
+        and (load.result in turned or not setting.facts.arrays[load.access.array.name].aligned)
+    )
+    return moved / rate + elements / _BAND_ELEMENTS * LOAD_LATENCY / together
 
 
 def _edge_clocks(footprint: Footprint, schedule: GridSchedule, iteration: float) -> float:
@@ -200,6 +207,12 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
         busy += iterations * _THIRD_GROUP * (not footprint.is_asynchronous)
     steady = _overlapped(busy, loading, 8)
     edges = _edge_clocks(footprint, schedule, vector / max(iterations, 1))
-    program = steady + edges if together == 1 else _overlapped(steady, edges, 2) * _TWO_BLOCKS
+    program = steady + edges if together == 1 else _overlapped(steady, edges, 2)
+    if footprint.slot_bytes and not footprint.has_producer:
+        # All of a block's warps stand at its barriers together, unless another block fills in.
+        program *= 1 if together > 1 else _AT_BARRIERS ** (1 + footprint.is_chained)
+        program *= _ONE_AHEAD if schedule.stages == 2 else 1
+    elif together > 1:
+        program *= _TWO_BLOCKS
     parts = {"matrix unit": each * matrix, "arithmetic": each * vector, "cache": each * loading}
     return _prediction(setting, sizing, programs, each * program + LOAD_LATENCY, parts)

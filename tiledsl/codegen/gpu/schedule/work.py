@@ -8,19 +8,23 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
 
-from tiledsl.capability import Target
+from tiledsl.capability import ASYNC_COPY, Target
 from tiledsl.codegen.backend import Problem
+from tiledsl.codegen.gpu.accesses import SECTOR_BYTES, contiguous_axis
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.layouts import recomputed, spreads
+from tiledsl.codegen.gpu.origins import origins
 from tiledsl.codegen.gpu.padding import granules
 from tiledsl.codegen.gpu.programs import Order
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Expr, Sym
+from tiledsl.ir.primitives import CAST
 from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import definitions, free_values, operands, regions, results
-from tiledsl.ir.types import Shape, Value
+from tiledsl.ir.types import Array, Shape, Value
 
+_GROUP = 8
 _UNKNOWN_COUNT, _UNKNOWN_LENGTH = 8, 2048
 """The guesses for a loop whose bounds are loaded: over steps, and over blocks."""
 
@@ -74,14 +78,6 @@ class Work:
             else isinstance(op, ops.Load)
         )
 
-    def sources(self, value: Value) -> Iterator[ops.Load]:
-        """The loads from which a value is computed."""
-        op = self.made.get(value)
-        if isinstance(op, ops.Load):
-            yield op
-        elif isinstance(op, ops.Map | ops.View):
-            yield from (load for operand in operands(op) for load in self.sources(operand))
-
     @cached_property
     def factor_loads(self) -> set[ops.Load]:
         """The loads from which the factors of matrix units come, element by element."""
@@ -98,6 +94,20 @@ class Work:
         return found
 
     @cached_property
+    def unpacking(self) -> set[Value]:
+        """The steps from integer codes to the floats that they stand for."""
+        found: set[Value] = {
+            load.result for load in self.factor_loads if load.result.dtype.is_integer
+        }
+        for op in (step.op for step in self.steps):
+            is_step = isinstance(op, ops.View) or (
+                isinstance(op, ops.Map) and (op.primitive is CAST or op.result.dtype.is_integer)
+            )
+            if is_step and found.intersection(operands(op)):
+                found.update(results(op))
+        return found
+
+    @cached_property
     def in_registers(self) -> list[Counter[tuple[Shape, int]]]:
         """For each live set, how many tiles of each shape and element size are in registers."""
         cheap = recomputed(ops.Region(self.grids[:1]))
@@ -107,7 +117,8 @@ class Work:
             Counter((v.shape, v.dtype.itemsize) for v in live - elsewhere) for live in self.live
         ]
 
-    def order(self, group: int) -> Order:
+    @cached_property
+    def order(self) -> Order:
         """Programs that share operands run together. Where some take longer, those start first."""
         ranges = self.grids[-1].ranges
         looped = (step.op.range for step in self.steps if isinstance(step.op, ops.Loop))
@@ -116,9 +127,9 @@ class Work:
             start = over.start if isinstance(over, ops.Spans) else over.symbol
             slopes = [parts[0].constant for n in lengths if (parts := n.split(start))]
             if any(slopes):
-                return Order(axis, group, backwards=sum(filter(None, slopes)) > 0, uneven=True)
+                return Order(axis, _GROUP, backwards=sum(filter(None, slopes)) > 0, uneven=True)
         spans = [axis for axis, over in enumerate(ranges) if isinstance(over, ops.Spans)]
-        return Order(spans[-1] if spans else -1, group if len(spans) > 1 else 1)
+        return Order(spans[-1] if spans else -1, _GROUP if len(spans) > 1 else 1)
 
 
 @lru_cache(maxsize=256)
@@ -180,6 +191,16 @@ class Setting:
     def granules(self) -> dict[Expr, int]:
         return granules(ops.Region(self.work.grids[:1]))
 
+    @cached_property
+    def straddling(self) -> tuple[str, ...]:
+        """The arrays whose rows may start within a sector, so that a tile touches more of them."""
+
+        def straddles(array: Array) -> bool:
+            strides = (s for s in self.problem.arrays[array.name].strides if abs(s) != 1)
+            return math.gcd(*strides) * array.dtype.itemsize % SECTOR_BYTES != 0
+
+        return tuple(array.name for array in self.kernel.arrays if straddles(array))
+
     def length_of(self, extent: Expr) -> int | None:
         """The whole length of which an extent is a block, if the host knows it."""
         spans = (r for r in self.work.ranges if isinstance(r, ops.Spans) and r.length == extent)
@@ -187,11 +208,23 @@ class Setting:
         sizes = self.problem.sizes
         return whole.evaluate(sizes) if whole.symbols <= sizes.keys() else None
 
+    def lies_across(self, dot: ops.Dot, side: int) -> bool:
+        """Whether a factor is loaded across its summed axis, which a unit allows for 16 bits."""
+        factor = (dot.a, dot.b)[side]
+        load = self.work.made.get(factor)
+        return (
+            isinstance(load, ops.Load)
+            and factor.dtype.bits != 16
+            and self.target.has(ASYNC_COPY)
+            and contiguous_axis(load.access, self.facts) == side
+        )
+
     def likely_length(self, over: ops.Spans) -> int:
         """Of a range whose ends are loaded: an even share of the axis that it is a segment of."""
         steps, sizes = self.work.steps, defaultdict(int, self.problem.sizes)
         ends = (s.op.value for s in steps if isinstance(s.op, ops.Bind) and s.op.symbol == over.low)
-        tables = [load.access.array for end in ends for load in self.work.sources(end)]
+        loads = (self.work.made.get(v) for end in ends for v in origins(end, self.work.made))
+        tables = [load.access.array for load in loads if isinstance(load, ops.Load)]
         accesses = (s.op.access for s in steps if isinstance(s.op, ops.Load | ops.Store))
         axes = [
             extent
@@ -218,6 +251,7 @@ class Sizing:
         )
         self._counts: dict[ops.Range | None, float] = {None: _UNKNOWN_COUNT}
         self._extents: dict[Expr, int] = {}
+        self._elements: dict[Shape, int] = {}
         self.has_ragged_loop = False
         """The last block of some loop is likely to be a short one."""
         grid_spans = [
@@ -254,7 +288,7 @@ class Sizing:
                 )
 
     def count(self, ranges: Iterable[ops.Range | None]) -> int:
-        return math.ceil(math.prod(self._counts[over] for over in ranges))
+        return math.ceil(math.prod(map(self._counts.__getitem__, ranges)))
 
     def extent(self, extent: Expr) -> int:
         if extent not in self._extents:
@@ -264,7 +298,9 @@ class Sizing:
         return self._extents[extent]
 
     def elements(self, shape: Shape) -> int:
-        return math.prod(map(self.extent, shape))
+        if shape not in self._elements:
+            self._elements[shape] = math.prod(map(self.extent, shape))
+        return self._elements[shape]
 
     def bytes(self, value: Value) -> int:
         return self.elements(value.shape) * value.dtype.itemsize

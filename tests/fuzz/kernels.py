@@ -133,7 +133,7 @@ def stores_in_a_loop(node):
         if axis.pinned or "reversed" not in header:
             x = tile(node, axes, "i32")
             spread = subscripted(carry, (":", "None") if place else ("None", ":"))
-            sums = Tile(f"({spread} + tile.cumsum({x}, axis={place}))", axes, "i64")
+            sums = Tile(f"({spread} + tile.cumsum({x}, axis={place})).astype(i32)", axes, "i32")
             program.line(f"{here} = {converted(sums, dtype)[0]}")
             program.line(f"{carry} += tile.sum({x}, axis={place}).astype(i32)")
         program.line(f"{here} += {tile(node, axes, dtype, 64)}")

@@ -59,3 +59,19 @@ def test_offsets_past_32_bits():
     whole[:, :70] = np.arange(210).reshape(3, 70) % 100
     copy(whole[::-1, :70], whole[:, 100:170])
     np.testing.assert_array_equal(whole[:, 100:170], whole[::-1, :70])
+
+
+@tile.kernel
+def divide(y: Out[i64, 4, 37], first: int, by: int):
+    for n in tile.grid(tile.blocks(37)):
+        places = n.index + first
+        y[0, n], y[1, n], y[2, n], y[3, n] = places // 7, places % 7, places // by, places % by
+
+
+@pytest.mark.parametrize("first", [0, -20, 2**31 - 20, GREATEST - 40])
+@pytest.mark.parametrize("by", [0, 3, -3, 2**31 - 1, 2**31, 2**40])
+def test_positions_divide_as_in_numpy(first, by):
+    places = np.arange(37) + first
+    with np.errstate(all="ignore"):
+        expected = [places // 7, places % 7, places // by, places % by]
+    np.testing.assert_array_equal(divide(first=first, by=by), expected)

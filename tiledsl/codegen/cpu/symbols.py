@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 
 from tiledsl.codegen.llvm import types as ll
-from tiledsl.codegen.llvm.builder import Function
+from tiledsl.codegen.llvm.builder import Block, Function
 from tiledsl.ir.conditions import Condition, Junction, Relation
 from tiledsl.ir.expr import Apply, Atom, Expr, Operator, Sym, as_expr
 
@@ -35,8 +35,12 @@ class Symbols:
     def __init__(self, f: Function) -> None:
         self.f = f
         self._values: dict[Atom, ll.Value] = {}
+        self._quotients: dict[Block, dict[tuple[Expr, Expr, int], ll.Value]] = {}
+        """The vector divisions that a block may use again. They branch, so LLVM shares none."""
 
     def bind(self, symbol: Sym, value: ll.Value) -> None:
+        if symbol in self._values:
+            self._quotients.clear()
         self._values[symbol] = value
 
     def name(self, value: ll.Value) -> Sym:
@@ -98,11 +102,32 @@ class Symbols:
         divisor = atom.right.constant or 0
         if 0 < divisor < 1 << 63 and divisor.bit_count() == 1:
             quotient = f.binary("ashr", left, divisor.bit_length() - 1)
+        elif is_vector(left):
+            key = atom.left, atom.right, lanes
+            known = self._quotients.pop(f.block, {})
+            quotient = known[key] = known.get(key) or self._divide_lanes(left, right, divisor)
+            self._quotients[f.block] = known
         else:
             quotient = self._floor_divide(left, right)
         if atom.operator is Operator.FLOORDIV:
             return quotient
         return f.select(f.compare("ne", right, 0), f.sub(left, f.mul(quotient, right)), 0)
+
+    def _divide_lanes(self, left: ll.Value, right: ll.Value, constant: int) -> ll.Value:
+        """Vector units cannot divide 64-bit integers, but positions seldom need 32 bits."""
+        f, doubles = self.f, ll.DOUBLE.like(left.type)
+
+        def narrow() -> list[ll.Value]:
+            a, b = f.resize(left, ll.I32), f.resize(right, ll.I32)
+            if constant:
+                return [f.resize(f.binary("udiv", a, b), ll.I64)]
+            exact = f.binary("fdiv", f.cast("sitofp", a, doubles), f.cast("sitofp", b, doubles))
+            return [f.resize(f.cast("fptosi", exact, a.type), ll.I64)]
+
+        bits = functools.reduce(functools.partial(f.binary, "or"), (left, right, f.sub(right, 1)))
+        fits = f.compare("ult", bits, 1 << 31)
+        fit = f.intrinsic("vector.reduce.and", ll.I1, fits, overloads=[fits.type])
+        return f.choose(fit, narrow, lambda: [self._floor_divide(left, right)])[0]
 
     def _floor_divide(self, left: ll.Value, right: ll.Value) -> ll.Value:
         f = self.f

@@ -8,23 +8,15 @@ import operator
 from collections.abc import Callable
 
 from tiledsl import graph as g
+from tiledsl.graph import composites
 from tiledsl.graph.algebra import Node, Shape
 from tiledsl.ir.dtypes import DType, bool_, f8e8m0, f64
 from tiledsl.onnx._operators.table import LOWERINGS, Context, Lowering, lowers, unsupported
 from tiledsl.onnx._reading import dtype_of
 
 
-def _signs_differ(a: Node, b: Node) -> Node:
-    return (a < 0) ^ (b < 0)
-
-
 def _divide(a: Node, b: Node) -> Node:
-    """Integers round toward zero."""
-    if a.dtype.is_float:
-        return a / b
-    floor = g.floor_divide(a, b)
-    inexact = g.cast(g.not_equal(g.remainder(a, b), 0), a.dtype)
-    return g.where(_signs_differ(a, b), floor + inexact, floor)
+    return a / b if a.dtype.is_float else composites.truncated_quotient(a, b)
 
 
 def _power(base: Node, exponent: Node) -> Node:
@@ -41,25 +33,24 @@ def _softplus(x: Node) -> Node:
     return g.maximum(x, 0) + g.log1p(g.exp(-g.absolute(x)))
 
 
-def _sinh(x: Node) -> Node:
-    return (g.expm1(x) - g.expm1(-x)) * 0.5
-
-
 def _folding(combine: Callable[[Node, Node], Node]) -> Callable[..., Node]:
     return lambda *operands: functools.reduce(combine, operands)
 
 
 _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "Abs": g.absolute,
+    "Acosh": composites.acosh,
     "Add": operator.add,
     "And": operator.and_,
+    "Asinh": composites.asinh,
+    "Atanh": composites.atanh,
     "BitwiseAnd": operator.and_,
     "BitwiseNot": operator.invert,
     "BitwiseOr": operator.or_,
     "BitwiseXor": operator.xor,
     "Ceil": g.ceil,
     "Cos": g.cos,
-    "Cosh": lambda x: (g.exp(x) + g.exp(-x)) * 0.5,
+    "Cosh": composites.cosh,
     "Div": _divide,
     "Equal": g.equal,
     "Erf": g.erf,
@@ -89,13 +80,13 @@ _FUNCTIONS: dict[str, Callable[..., Node]] = {
     "Sigmoid": g.sigmoid,
     "Sign": g.sign,
     "Sin": g.sin,
-    "Sinh": _sinh,
+    "Sinh": composites.sinh,
     "Softplus": _softplus,
     "Softsign": lambda x: x / (1 + g.absolute(x)),
     "Sqrt": g.sqrt,
     "Sub": operator.sub,
     "Sum": _folding(operator.add),
-    "Tan": lambda x: g.sin(x) / g.cos(x),
+    "Tan": composites.tan,
     "Tanh": g.tanh,
     "Where": g.where,
     "Xor": operator.xor,
@@ -111,13 +102,7 @@ LOWERINGS.update({name: _broadcasting(function) for name, function in _FUNCTIONS
 
 @lowers("Mod")
 def _mod(at: Context, a: Node, b: Node, *, fmod: int) -> Node:
-    at.sizes.broadcast(a, b)
-    if not fmod:
-        return g.remainder(a, b)
-    if a.dtype.is_float:
-        size = g.remainder(g.absolute(a), g.absolute(b))
-        return g.where(a < 0, -size, size)
-    return a - _divide(a, b) * b
+    return (composites.truncated_remainder if fmod else g.remainder)(*at.sizes.broadcast(a, b))
 
 
 @lowers("BitShift")

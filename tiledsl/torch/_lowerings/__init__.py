@@ -12,6 +12,7 @@ from tiledsl.torch._lowerings import (  # noqa: F401
     elementwise,
     indexing,
     layers,
+    pooling,
     reductions,
     shapes,
 )
@@ -20,13 +21,15 @@ from tiledsl.torch._lowerings.table import LOWERINGS, Result, aten
 __all__ = ["LOWERINGS", "Result", "decompositions"]
 
 _FURTHER = """
-    _adaptive_avg_pool2d _batch_norm_no_update _batch_norm_with_update_functional _fused_rms_norm
-    _fused_rms_norm_backward _native_batch_norm_legit _native_batch_norm_legit_functional
-    _native_batch_norm_legit_no_training addmv batch_norm_backward elu gelu_backward hardtanh
-    leaky_relu log10 native_batch_norm native_batch_norm_backward native_group_norm
-    native_layer_norm_backward reflection_pad1d reflection_pad2d reflection_pad3d repeat
-    replication_pad1d replication_pad2d replication_pad3d upsample_bilinear2d upsample_nearest1d
-    upsample_nearest2d upsample_nearest3d
+    _addmm_activation _batch_norm_no_update _batch_norm_with_update_functional
+    _fused_rms_norm _fused_rms_norm_backward _native_batch_norm_legit
+    _native_batch_norm_legit_functional _native_batch_norm_legit_no_training adaptive_max_pool2d
+    adaptive_max_pool3d addmv batch_norm_backward dist elu gelu_backward grid_sampler_2d hardtanh
+    ldexp leaky_relu linalg_vector_norm log10 narrow_copy native_batch_norm
+    native_batch_norm_backward native_group_norm native_layer_norm_backward permute_copy
+    reflection_pad1d reflection_pad2d reflection_pad3d repeat replication_pad1d replication_pad2d
+    replication_pad3d tril_indices triu_indices unbind_copy upsample_bilinear2d upsample_nearest1d
+    upsample_nearest2d upsample_nearest3d view_copy
 """
 """Torch has decompositions of these too, but leaves them out of its core set."""
 

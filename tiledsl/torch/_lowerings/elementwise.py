@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 from tiledsl import graph as g
-from tiledsl.graph import Node
+from tiledsl.graph import Node, composites
 from tiledsl.graph.algebra import Operand
 from tiledsl.ir.dtypes import bool_
 from tiledsl.torch._lowerings.table import Result, as_dtype, as_node, aten, common_dtype, lowers
@@ -38,9 +38,16 @@ def _trunc(x: Node) -> Node:
 
 def _fmod(a: Operand, b: Operand) -> Node:
     dtype = next(each.dtype for each in (a, b) if isinstance(each, Node))
-    a, b = as_node(a, dtype), as_node(b, dtype)
-    rest = g.remainder(g.absolute(a), g.absolute(b))
-    return g.where(a < 0, -rest, rest)
+    return composites.truncated_remainder(as_node(a, dtype), as_node(b, dtype))
+
+
+def _ignoring_nan(extreme: Function) -> Function:
+    def function(a: Node, b: Node) -> Node:
+        if not a.dtype.is_float:
+            return extreme(a, b)
+        return g.where(g.isnan(a), b, g.where(g.isnan(b), a, extreme(a, b)))
+
+    return function
 
 
 _ARITHMETIC: dict[str, Any] = {
@@ -54,7 +61,9 @@ _ARITHMETIC: dict[str, Any] = {
     "logical_xor": operator.xor, "logical_not": operator.invert, "bitwise_left_shift": g.left_shift,
     "bitwise_right_shift": g.right_shift, "__lshift__": g.left_shift, "__rshift__": g.right_shift,
     "reciprocal": lambda x: 1 / x, "relu": lambda x: g.maximum(x, 0),
-    "silu": lambda x: x * g.sigmoid(x),
+    "silu": lambda x: x * g.sigmoid(x), "tan": composites.tan, "sinh": composites.sinh,
+    "cosh": composites.cosh, "asinh": composites.asinh, "acosh": composites.acosh,
+    "atanh": composites.atanh, "fmax": _ignoring_nan(g.maximum), "fmin": _ignoring_nan(g.minimum),
 }  # fmt: skip
 _COMPARISONS: dict[str, Any] = {
     "eq": g.equal, "ne": g.not_equal, "lt": operator.lt, "le": operator.le, "gt": operator.gt,
@@ -90,7 +99,7 @@ def _div(result: Result, a: Operand, b: Operand, rounding_mode: str | None = Non
         return a / b
     if result.dtype.is_float:
         return _trunc(a / b)
-    return g.floor_divide(a - _fmod(a, b), b)
+    return composites.truncated_quotient(a, as_node(b, a.dtype))
 
 
 @lowers(aten.round)

@@ -1,9 +1,7 @@
-"""Products, convolution and pooling."""
+"""Products and convolution."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -11,11 +9,8 @@ import torch
 from tiledsl import graph as g
 from tiledsl.graph import Node
 from tiledsl.graph import indexing as ix
-from tiledsl.graph.algebra import Shape, Size
-from tiledsl.ir.expr import ONE, Coord, Expr, coords, maximum, minimum
-from tiledsl.torch._lowerings.table import Result, aten, fixed, lowers
-
-Sizes = Sequence[int]
+from tiledsl.ir.expr import ONE, coords
+from tiledsl.torch._lowerings.table import Result, Sizes, aten, fixed, for_each_axis, lowers
 
 
 def product(a: Node, b: Node) -> Node:
@@ -34,11 +29,6 @@ def _addmm(result: Result, bias: Node, a: Node, b: Node, *, beta: Any = 1, alpha
     return scaled if beta == 0 else scaled + term
 
 
-def _each(numbers: Sizes | int, count: int) -> list[int]:
-    listed: list[int] = fixed([numbers] if isinstance(numbers, int) else numbers)
-    return listed * count if len(listed) == 1 else listed
-
-
 def _convolved(
     x: Node, weight: Node, strides: Sizes, padding: Sizes, dilations: Sizes, groups: int
 ) -> Node:
@@ -51,7 +41,9 @@ def _convolution(
     result: Result, x: Node, weight: Node, bias: Node | None, strides: Sizes, padding: Sizes,
     dilations: Sizes, transposed: bool, output_padding: Sizes, groups: int,
 ) -> Node:  # fmt: skip
-    strides, padding, dilations = (_each(n, x.rank - 2) for n in (strides, padding, dilations))
+    strides, padding, dilations = (
+        for_each_axis(n, x.rank - 2) for n in (strides, padding, dilations)
+    )
     if transposed:
         pixels = result.shape[2:]
         y = g.transposed_convolution(x, weight, pixels, strides, padding, dilations, fixed(groups))
@@ -67,7 +59,7 @@ def _convolution_backward(
     wanted: object,
 ) -> tuple[Node, Node, Node]:  # fmt: skip
     strides, padding, dilations = (
-        _each(each, x.rank - 2) for each in (strides, padding, dilations)
+        for_each_axis(each, x.rank - 2) for each in (strides, padding, dilations)
     )
     groups, dbias = fixed(groups), g.sum(dy, [0, *range(2, x.rank)])
     if transposed:
@@ -85,67 +77,3 @@ def _convolution_backward(
         g.moveaxis(dy, 1, 0), (groups, ix.floordiv(dy.shape[1], ONE * groups), places)
     )
     return dx, g.reshape(g.matmul(grads, g.moveaxis(rows, 1, 0)), weight.shape), dbias
-
-
-def _pooled(
-    x: Node,
-    pixels: Shape,
-    window: Sizes,
-    strides: Sizes,
-    padding: Sizes,
-    dilations: Sizes,
-    fill: float,
-) -> Node:
-    """The windows of a pooling whose result has these pixels, however it rounds their number."""
-    count = len(pixels)
-    window, strides = _each(window, count), _each(strides or window, count)
-    lead, places = (
-        x.rank - count,
-        zip(strides, _each(padding, count), _each(dilations, count), strict=True),
-    )
-    index: list[Expr] = [*coords(lead)]
-    index += [Coord(a) * s + Coord(a + count) * d - p for a, (s, p, d) in enumerate(places, lead)]
-    return g.padded_view(x, (*x.shape[:lead], *pixels, *window), index, fill)
-
-
-@lowers(aten.max_pool2d_with_indices)
-def _max_pool(
-    results: Sequence[Result], x: Node, window: Sizes, strides: Sizes = (), padding: Sizes = (0,),
-    dilations: Sizes = (1,), ceil_mode: bool = False,
-) -> tuple[Node, Node]:  # fmt: skip
-    if not x.dtype.is_float:
-        raise g.GraphError("it pools integers")
-    geometry, axes = (results[0].shape[-2:], window, strides, padding, dilations), (-2, -1)
-    values = _pooled(x, *geometry, -math.inf)
-    flat = g.indices(x.shape, Coord(x.rank - 2) * x.shape[-1] + Coord(x.rank - 1))
-    top, nowhere = g.max(values, axes, keepdims=True), 1 << 62
-    is_top = g.equal(values, top) | g.isnan(values)
-    place = g.min(g.where(is_top, _pooled(flat, *geometry, nowhere), nowhere), axes)
-    return g.reshape(top, place.shape), place
-
-
-@lowers(aten.max_pool2d_with_indices_backward)
-def _max_pool_backward(result: Result, dy: Node, x: Node, *others: Any) -> Node:
-    zeros = g.full((*x.shape[:-2], x.shape[-2] * x.shape[-1]), 0, dy.dtype)
-    shape = (*dy.shape[:-2], dy.shape[-2] * dy.shape[-1])
-    places = g.subscripts_along(zeros, g.reshape(others[-1], shape), -1)
-    return g.reshape(g.scatter(zeros, places, g.reshape(dy, shape), "add"), x.shape)
-
-
-@lowers(aten.avg_pool2d)
-def _avg_pool(
-    result: Result, x: Node, window: Sizes, strides: Sizes = (), padding: Sizes = (0,),
-    ceil_mode: bool = False, count_include_pad: bool = True, divisor_override: int | None = None,
-) -> Node:  # fmt: skip
-    pixels, axes = result.shape[-2:], (-2, -1)
-    total = g.sum(_pooled(g.widened(x), pixels, window, strides, padding, (1,), 0), axes)
-    if divisor_override is not None:
-        return total / divisor_override
-    count: Size = 1
-    sides = zip(
-        x.shape[-2:], _each(window, 2), _each(strides or window, 2), _each(padding, 2), strict=True
-    )
-    for axis, (size, taps, stride, width) in enumerate(sides):
-        start, margin = Coord(axis) * stride - width, width if count_include_pad else 0
-        count *= minimum(start + taps, size + margin) - maximum(start, -margin)
-    return total / g.cast(g.indices(pixels, count), total.dtype)

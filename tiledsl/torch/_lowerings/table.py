@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -13,6 +13,8 @@ from tiledsl.graph.algebra import Operand, Shape
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.expr import Expr
 from tiledsl.runtime.arrays.tensors import TO_TORCH
+
+Sizes = Sequence[int]
 
 aten, prims = torch.ops.aten, torch.ops.prims
 FROM_TORCH: dict[Any, DType] = {theirs: ours for ours, theirs in TO_TORCH.items()}
@@ -67,3 +69,8 @@ def fixed(number: Any) -> Any:
     if isinstance(number, Expr | g.Node):
         raise g.GraphError("an argument that must be a constant varies")
     return [fixed(each) for each in number] if isinstance(number, list | tuple) else number
+
+
+def for_each_axis(numbers: Sizes | int, count: int) -> list[int]:
+    listed: list[int] = fixed([numbers] if isinstance(numbers, int) else numbers)
+    return listed * count if len(listed) == 1 else listed

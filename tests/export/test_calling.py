@@ -1,5 +1,6 @@
 """Exported code, called through its header on sizes that it was not scheduled for."""
 
+import ctypes.util
 import functools
 import shutil
 
@@ -100,3 +101,21 @@ def test_no_check_is_passed_by_wrapping_or_overlapping(exported):
     assert "is too large" in window(x=x, y=y, shift=2**63 - 2, M=4, N=9)
     assert "`x` and `y` overlap" in window(x=1024, y=1056, shift=0, M=4, N=9)
     assert "`a` would be too large" in exported("matmul")(a=8, b=8, c=8, M=2**32, K=2**32, N=0)
+
+
+def test_a_fused_multiply_add_of_doubles_is_rounded_once(exported):
+    rng, count = np.random.default_rng(0), 20_000
+    drawn = rng.integers(0, 2**64, (3, count), np.uint64).view(np.float64)
+    short = rng.integers(-(2**28), 2**28, (3, count)) * 2.0 ** rng.integers(-60, 60, (3, count))
+    tiny = short * [[2.0**-560], [2.0**-560], [2.0**-1074]]
+    cancelling = rng.standard_normal((3, count))
+    cancelling[2] = -cancelling[0] * cancelling[1]
+    special = [0.0, -0.0, 1.0, -1.5, 5e-324, 1.7e308, -1.7e308, np.inf, -np.inf, np.nan]
+    corners = np.reshape(np.meshgrid(special, special, special), (3, -1))
+    x = np.concatenate([drawn, short, tiny, cancelling, corners], axis=1)
+    y, fma = np.zeros(x.shape[1]), ctypes.CDLL(ctypes.util.find_library("m")).fma
+    fma.restype, fma.argtypes = ctypes.c_double, [ctypes.c_double] * 3
+    expected = np.array([fma(*column) for column in x.T.tolist()])
+    assert exported("fused")(x=x, y=y, N=len(y)) is None
+    np.testing.assert_array_equal(y, expected)
+    assert (np.signbit(y) == np.signbit(expected))[expected == 0].all()

@@ -1,5 +1,5 @@
 import tiledsl as tile
-from tiledsl import In, InOut, Out, Sparse24, bf16, bool_, f16, f32, i32
+from tiledsl import In, InOut, Out, Sparse24, bf16, bool_, f16, f32, f64, i32
 
 M, N, K = tile.dims("M N K")
 
@@ -43,6 +43,12 @@ def smooth(x: InOut[f32, N], turns: int, rate: bf16, flip: bool_, cap: i32):
 def window(x: In[f32, N], y: Out[f32, M], shift: int):
     for m in tile.grid(tile.blocks(M)):
         y[m] = x[m + shift]
+
+
+@tile.kernel
+def fused(x: In[f64, 3, N], y: Out[f64, N]):
+    for n in tile.grid(tile.blocks(N)):
+        y[n] = tile.fma(x[0, n], x[1, n], x[2, n])
 
 
 @tile.kernel

@@ -14,6 +14,7 @@ import numpy as np
 import tiledsl as tile
 from tiledsl import In, Out, f32
 from tiledsl.codegen.llvm import worker
+from tiledsl.runtime.cpu.loader import Library
 
 N = tile.dims("N")
 
@@ -40,6 +41,7 @@ def usage():
 
 x, long, one = np.zeros(16, np.float32), np.zeros(1 << 20, np.float32), adding(1)
 def work(numbers):
+    global binary
     for i in numbers:
         {step}
 
@@ -70,3 +72,9 @@ def test_kernels_that_are_dropped_leave_nothing_behind(tmp_path, monkeypatch, wa
     grown = growth(tmp_path, step=step, warm=warm, count=count)
     assert max(grown["kib"], grown["llvm_kib"]) < 6000, grown
     assert grown["code"] <= 2 and grown["files"] == grown["threads"] == 0, grown
+
+
+def test_loading_code_again_and_again_leaves_nothing_behind_and_old_code_working(tmp_path):
+    step = "binary = binary if i > 0 else one.compile('cpu', x).binary; Library(binary, 'run0')"
+    grown = growth(tmp_path, step=step + "; assert one(x)[0] == 1", warm=200, count=500)
+    assert grown["kib"] < 2000, grown

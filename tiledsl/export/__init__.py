@@ -40,7 +40,7 @@ def export(
         for variant in platform.variants:
             HostCode(f, platform, variant, special.sites).run()
         binary = platform.binary(f)
-    return Exported(binary, platform.suffix, header(interface, platform, binary))
+    return Exported(binary, platform.suffix, header(interface, platform))
 
 
 def _platform(special: Specialization) -> type[Platform]:

@@ -55,7 +55,7 @@ class Cpu(Platform):
             workspace = self.allocate(f, _get(f, job, _Job.WORKSPACE_BYTES), zeroed=False)
             self._run(f, names["run"], job, site.words, workspace)
 
-    def notes(self, binary: bytes) -> list[str]:
+    def notes(self) -> list[str]:
         machine = self.target.llvm
         return [
             f"It needs a CPU with the instructions of {machine.cpu}, and does not test for them.",

@@ -129,7 +129,7 @@ class Cuda(Platform):
     def linked(self) -> Sequence[str]:
         return ()
 
-    def notes(self, binary: bytes) -> list[str]:
+    def notes(self) -> list[str]:
         return [
             f"It needs a GPU that runs {self.target.llvm.cpu} code, and a current context, such as "
             "cudaSetDevice makes. Link with -lcuda -lm.",

@@ -36,7 +36,7 @@ const char *{symbol}(
 """
 
 
-def header(interface: Interface, platform: Platform, binary: bytes) -> str:
+def header(interface: Interface, platform: Platform) -> str:
     declared = [_declared(each) for each in interface.arguments]
     declared += filter(None, [platform.declaration])
     types = [f"{type_}," for type_, _ in declared[:-1]] + [type_ for type_, _ in declared[-1:]]
@@ -45,7 +45,7 @@ def header(interface: Interface, platform: Platform, binary: bytes) -> str:
         f"    {type_:{width}} /* {_commented(meaning)} */"
         for type_, (_, meaning) in zip(types, declared, strict=True)
     )
-    notes = filter(None, [*_notes(interface, platform), *platform.notes(binary)])
+    notes = filter(None, [*_notes(interface, platform), *platform.notes()])
     paragraphs = (
         textwrap.fill(_commented(note), 96, initial_indent=" * ", subsequent_indent=" * ")
         for note in notes

@@ -76,7 +76,7 @@ class Platform(ABC):
         return address
 
     @abstractmethod
-    def notes(self, binary: bytes) -> list[str]:
+    def notes(self) -> list[str]:
         """What the header tells of building and calling."""
 
     def linked(self) -> Sequence[str]:

@@ -12,7 +12,8 @@ from tiledsl.export.checks import size_in_bytes
 from tiledsl.export.cpu import Cpu, run_programs
 from tiledsl.export.interface import Interface
 from tiledsl.export.routine import EXPORTED, NULL, Routine
-from tiledsl.export.wasm_linking import MEMORY, PAGE, imported_functions, standalone
+from tiledsl.export.wasm_fma import define_fma
+from tiledsl.export.wasm_linking import MEMORY, PAGE, standalone
 
 _ALLOCATE, _RELEASE = "allocate", "release"
 
@@ -22,24 +23,23 @@ class Wasm(Cpu):
     parameter = declaration = None
 
     def enter(self, f: Routine, interface: Interface) -> None:
-        if interface.symbol in (_ALLOCATE, _RELEASE, MEMORY):
-            raise ArgumentError(f"the module itself exports `{interface.symbol}`: choose another")
+        if interface.symbol in (_ALLOCATE, _RELEASE, MEMORY, "fma"):
+            raise ArgumentError(f"the module itself has `{interface.symbol}`: choose another")
         self._allocate, self._release = _allocator(f.module)
+        define_fma(f.module)
         symbols = f.new_symbols()
         for array in interface.arrays:
             start = f.cast("ptrtoint", f.arguments[array], ll.I64)
             stop = f.add(start, size_in_bytes(f, symbols, array))
             f.fail_if(f.compare("ugt", stop, _memory_bytes(f)), f"`{array.name}` leaves the memory")
 
-    def notes(self, binary: bytes) -> list[str]:
-        imports = ", ".join(imported_functions(binary))
+    def notes(self) -> list[str]:
         return [
-            "It is a WebAssembly module that needs SIMD. A pointer is an offset into the `memory` "
-            "that it exports, and an int64_t is a BigInt in JavaScript.",
+            "It is a WebAssembly module that needs SIMD and has no imports. A pointer is an offset "
+            "into the `memory` that it exports, and an int64_t is a BigInt in JavaScript.",
             f"It also exports `void *{_ALLOCATE}(int64_t bytes)`, which gives NULL if the memory "
             f"cannot grow, and `void {_RELEASE}(void *)`, which frees that and all later blocks. "
             "Take every array from there. A call may grow the memory too.",
-            f"It imports these functions of C's library: {imports}." if imports else "",
         ]
 
     def binary(self, f: Routine) -> bytes:

@@ -10,6 +10,8 @@ import io
 from collections.abc import Collection, Iterator, Sequence
 from enum import IntEnum
 
+from tiledsl.errors import CompilerError
+
 PAGE = 1 << 16
 MEMORY = "memory"
 _STACK_PAGES = 16
@@ -77,43 +79,29 @@ def _sections(binary: bytes) -> dict[int, bytes]:
     return sections
 
 
-def _imports(sections: dict[int, bytes]) -> Iterator[tuple[bytes, bytes, _Kind, bytes, int]]:
-    """Each one's module, name, kind and type, and its least size or the index of its type."""
-    reader = _Reader(sections[_Section.IMPORT])
+def _imports(section: bytes) -> Iterator[tuple[_Kind, bytes, int]]:
+    """Each one's kind, type and least size."""
+    reader = _Reader(section)
     for _ in range(reader.number()):
-        module, name, kind = reader.sized(), reader.sized(), _Kind(reader.number())
+        _module, name, kind = reader.sized(), reader.sized(), _Kind(reader.number())
+        if kind is _Kind.FUNCTION or (kind is _Kind.GLOBAL and name != b"__stack_pointer"):
+            raise CompilerError(f"the module would need {name.decode()} from outside")
         type_ = reader.read({_Kind.TABLE: 1, _Kind.GLOBAL: 2}.get(kind, 0))
-        read = reader.number if kind is _Kind.FUNCTION else reader.least
-        yield module, name, kind, type_, 0 if kind is _Kind.GLOBAL else read()
-
-
-def imported_functions(binary: bytes) -> list[str]:
-    return [
-        f"{module.decode()}.{name.decode()}" for module, name, *_ in _imports(_sections(binary))
-    ]
+        yield kind, type_, 0 if kind is _Kind.GLOBAL else reader.least()
 
 
 def standalone(binary: bytes, exports: Collection[str]) -> bytes:
     """It exports its memory and the functions `exports`. Its stack lies just past its data."""
     sections = _sections(binary)
-    imports = list(_imports(sections))
-    pages = _STACK_PAGES + sum(least for _, _, kind, _, least in imports if kind is _Kind.MEMORY)
-    items: dict[_Section, list[bytes]] = {
-        _Section.IMPORT: [],
-        _Section.TABLE: [],
+    imports = list(_imports(sections.pop(_Section.IMPORT)))
+    pages = _STACK_PAGES + sum(least for kind, _, least in imports if kind is _Kind.MEMORY)
+    top = _I32_CONST + _number(pages * PAGE) + _END
+    items = {
+        _Section.TABLE: [t + b"\0" + _number(n) for kind, t, n in imports if kind is _Kind.TABLE],
         _Section.MEMORY: [b"\0" + _number(pages)],
-        _Section.GLOBAL: [],
+        _Section.GLOBAL: [type_ + top for kind, type_, _ in imports if kind is _Kind.GLOBAL],
         _Section.EXPORT: [_sized(MEMORY.encode()) + bytes([_Kind.MEMORY, 0])],
     }
-    for module, name, kind, type_, number in imports:
-        if kind is _Kind.FUNCTION:
-            entry = _sized(module) + _sized(name) + bytes([kind]) + _number(number)
-            items[_Section.IMPORT].append(entry)
-        elif kind is _Kind.TABLE:
-            items[_Section.TABLE].append(type_ + b"\0" + _number(number))
-        elif kind is _Kind.GLOBAL:
-            assert name == b"__stack_pointer", name
-            items[_Section.GLOBAL].append(type_ + _I32_CONST + _number(pages * PAGE) + _END)
     reader = _Reader(sections[_Section.EXPORT])
     for _ in range(reader.number()):
         name, sort, index = reader.sized(), reader.read(1), reader.number()

@@ -25,6 +25,7 @@ class _Host:
 
 HOST = _Host(llvm.get_process_triple())
 
+_LIBRARIES_PER_LINKER = 64
 _numbers = itertools.count()
 _linking = threading.RLock()
 # A child that was forked in the middle of linking would find LLVM's own locks held for ever.
@@ -33,8 +34,9 @@ os.register_at_fork(
 )
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps some kilobytes of each library that it has had, until it goes itself."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     return llvm.create_lljit_compiler(suppress_errors=True)
@@ -49,7 +51,10 @@ class Library:
             builder.export_symbol(name)
         try:
             with _linking:
-                self._linked = builder.link(_linker(), f"tiledsl{next(_numbers)}")
+                number = next(_numbers)
+                linker = _linker(number // _LIBRARIES_PER_LINKER)
+                self._linked = builder.link(linker, f"tiledsl{number}")
+                self._linker = linker
         except RuntimeError as error:
             raise CompilerError(f"cannot load compiled code: {error}") from error
 

@@ -1,5 +1,6 @@
 """Each scene runs in a process of its own, with four threads, so that a hang ends only that."""
 
+import dataclasses
 import os
 import signal
 import subprocess
@@ -12,7 +13,8 @@ import numpy as np
 import pytest
 
 import tiledsl as tile
-from tiledsl import In, InOut, Sorted, i32, i64
+from tiledsl import In, InOut, Sorted, i32, i64, kernels
+from tiledsl.capability import load_target
 
 B, N = tile.dims("B N")
 THREADS = 4
@@ -93,6 +95,20 @@ def a_child_forked_during_a_launch_has_a_pool_of_its_own():
             os._exit(not (bumps_each_once(1_000_000, 10) and running_threads() == THREADS))
         assert os.waitpid(child, 0)[1] == 0
         assert busy.result()
+
+
+@scene
+def reproducible_bits_do_not_depend_on_the_threads():
+    alone = dataclasses.replace(load_target("cpu"), cores=1)
+    x = np.random.default_rng(0).standard_normal((400, 400), np.float32)
+    for kernel, arrays in (
+        (kernels.softmax, [x]),
+        (kernels.layer_norm, [x, *x[:2]]),
+        (kernels.matmul, [x, x]),
+    ):
+        strict = tile.kernel(requires=[tile.REPRODUCIBLE])(kernel.definition.fn)
+        assert strict(*arrays).tobytes() == strict.on(alone)(*arrays).tobytes()
+    assert running_threads() >= THREADS
 
 
 @scene

@@ -135,8 +135,12 @@ class Accesses:
         return window if picks == list(range(type_.count)) else self._f.shuffle(window, None, picks)
 
     def _gather(self, memory: Memory, offset: Expr, lanes: int, mask: ll.Value | None) -> ll.Value:
-        addresses = self._f.splat(self.address(memory, offset, lanes), lanes)
-        return self._masked("gather", ll.Vector(ll.stored_as(memory.dtype), lanes), addresses, mask)
+        f, type_ = self._f, ll.Vector(ll.stored_as(memory.dtype), lanes)
+        addresses = f.splat(self.address(memory, offset, lanes), lanes)
+        if mask and not self._chip.has_masks:
+            # Each lane would become a branch. Instead, those outside the mask read the stack.
+            addresses, mask = f.select(mask, addresses, f.splat(f.alloca(type_), lanes)), None
+        return f.freeze(self._masked("gather", type_, addresses, mask))
 
     def _masked_load(self, type_: ll.Vector, address: ll.Value, mask: ll.Value) -> ll.Value:
         if self._chip.has_masks:

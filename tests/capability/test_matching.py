@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from translating import translate_defaults
 
 import tiledsl as tile
 from tiledsl import (
@@ -23,7 +24,6 @@ from tiledsl import (
     i32,
 )
 from tiledsl.capability import load_target, match, matrix_unit, weakest_requirement
-from tiledsl.frontend import translate_defaults
 from tiledsl.ir import ops, traversal
 
 

@@ -7,9 +7,10 @@ import numpy as np
 import pytest
 from checking.marks import proofs_of
 from programs import accepted, rejected
+from translating import translate_defaults
 
 import tiledsl as tile
-from tiledsl import In, Out, capability, f32, frontend
+from tiledsl import In, Out, capability, f32
 from tiledsl.check import Proofs, prove
 from tiledsl.check.samples import sample_problem
 from tiledsl.check.solver import Solver
@@ -59,7 +60,7 @@ def test_damaged_proofs_are_refused(text):
 
 
 def test_only_the_guards_that_contents_decide_remain():
-    kernel = frontend.translate_defaults(accepted.write_cache)
+    kernel = translate_defaults(accepted.write_cache)
     assert guards(kernel) == {"slots": (0,), "keys": (0, 1), "cache": (0, 1)}
     proved = prove(kernel).apply(kernel)
     assert guards(proved) == {"slots": (), "keys": (), "cache": (0,)}
@@ -67,7 +68,7 @@ def test_only_the_guards_that_contents_decide_remain():
 
 
 def test_a_refused_kernel_cannot_be_applied():
-    kernel = frontend.translate_defaults(rejected.shorter_operand)
+    kernel = translate_defaults(rejected.shorter_operand)
     with pytest.raises(tile.KernelError, match="bounds"):
         prove(kernel).apply(kernel)
 
@@ -80,7 +81,7 @@ def rotate(x: In[f32, N], y: Out[f32, N]):
 
 @pytest.mark.parametrize("name", ["x86-64-v3", "sm_90"])
 def test_proofs_remove_comparisons_from_the_generated_code(name):
-    target, kernel = capability.load_target(name), frontend.translate_defaults(rotate)
+    target, kernel = capability.load_target(name), translate_defaults(rotate)
     backend, problem = backend_for(target), sample_problem(kernel, 64, {}, {}, Solver())
     proofs = prove(kernel)
 
@@ -100,9 +101,10 @@ def test_a_guard_that_stays_protects_the_neighbours(compiled):
 
 def test_common_kernels_are_proved_without_z3():
     script = (
-        "import sys; from programs import accepted as a; from tiledsl import check, frontend\n"
+        "import sys; from programs import accepted as a; from tiledsl import check\n"
+        "from translating import translate_defaults\n"
         "for k in a.add, a.linear, a.softmax, a.attention, a.grouped_linear, a.write_cache:\n"
-        "    assert check.prove(frontend.translate_defaults(k)).ok\n"
+        "    assert check.prove(translate_defaults(k)).ok\n"
         "assert 'z3' not in sys.modules"
     )
     subprocess.run(

@@ -3,9 +3,11 @@
 import importlib.util
 from dataclasses import dataclass
 
+from translating import translate_defaults
+
 from checking.enumeration import Enumerator
 from checking.generator import generate
-from tiledsl import capability, check, frontend
+from tiledsl import capability, check
 from tiledsl.ir.proofs import MemoryOp
 from tiledsl.ir.traversal import walk
 
@@ -33,7 +35,7 @@ def load(source, path):
 def compare(seed, folder):
     program = generate(seed)
     module = load(program.source, folder / f"random_{seed}.py")
-    kernel = frontend.translate_defaults(module.kernel, capability.load_target("sm_80"))
+    kernel = translate_defaults(module.kernel, capability.load_target("sm_80"))
     proofs = check.prove(kernel)
     enumerator = Enumerator(program)
     accesses = [op for op in walk(kernel.body) if isinstance(op, MemoryOp)]

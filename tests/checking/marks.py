@@ -3,16 +3,16 @@
 import inspect
 import re
 
+from translating import translate_defaults
+
 import tiledsl as tile
-from tiledsl import capability, check, frontend
+from tiledsl import capability, check
 
 MARK = re.compile(r"(error|warning|note)\[(\w+)\]")
 
 
 def proofs_of(kernel, **choices):
-    return check.prove(
-        frontend.translate_defaults(kernel, capability.load_target("sm_80"), **choices)
-    )
+    return check.prove(translate_defaults(kernel, capability.load_target("sm_80"), **choices))
 
 
 def findings(**options):

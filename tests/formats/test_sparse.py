@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from translating import translate_defaults
 
 import tiledsl as tile
-from tiledsl.frontend import translate_defaults
 
 
 def test_the_first_group_that_breaks_the_rule_is_named(held):

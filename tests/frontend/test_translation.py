@@ -3,6 +3,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from programs import accepted
 from programs.probes import define, sample
+from translating import translate_defaults
 
 import tiledsl as tile
 from tiledsl import f32, frontend
@@ -28,7 +29,7 @@ def test_every_accepted_kernel_gives_valid_ir_with_positions(kernel):
 
 
 def test_the_ir_of_a_small_kernel():
-    assert to_text(frontend.translate_defaults(accepted.add, T=f32)).splitlines() == [
+    assert to_text(translate_defaults(accepted.add, T=f32)).splitlines() == [
         "kernel add(x: In[f32, X], y: In[f32, X], z: Out[f32, X])",
         "  dims X",
         "  block i: i.size, a multiple of 1",

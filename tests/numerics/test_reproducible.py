@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from reproducing import CASES, KERNELS, bits
+from translating import translate_defaults
 
 import tiledsl as tile
-from tiledsl import In, InOut, Out, f32, frontend, i32, kernels
+from tiledsl import In, InOut, Out, f32, i32, kernels
 from tiledsl.capability import load_target
 from tiledsl.numerics.fixed_blocks import fixed_sizes
 
@@ -40,6 +41,6 @@ def by_block(x: In[f32, M, N], y: Out[f32, M, N], count: InOut[i32, ()]):
     [(kernels.matmul, {"k"}), (kernels.softmax, {"n"}), (by_block, {"a", "b", "_c"})],
 )
 def test_only_blocks_that_might_show_are_fixed(kernel, fixed):
-    ir = frontend.translate_defaults(kernel, load_target("cpu"))
+    ir = translate_defaults(kernel, load_target("cpu"))
     sizes = fixed_sizes(ir)
     assert {block.name for block in ir.blocks if block.size in sizes} == fixed

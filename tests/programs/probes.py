@@ -5,8 +5,8 @@ import textwrap
 import numpy as np
 import pytest
 
+from translating import translate_defaults
 import tiledsl as tile
-from tiledsl import frontend
 from tiledsl.capability import load_target
 from tiledsl.ir.dtypes import DTYPES
 from tiledsl.ir.verifier import verify
@@ -92,7 +92,7 @@ def define(parameters, body, options="", scope=None):
 
 
 def translated(kernel, target="sm_90", **choices):
-    ir = frontend.translate_defaults(kernel, load_target(target), **choices)
+    ir = translate_defaults(kernel, load_target(target), **choices)
     verify(ir)
     return ir
 

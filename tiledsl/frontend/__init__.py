@@ -3,6 +3,6 @@
 from tiledsl.frontend.binding import Binding
 from tiledsl.frontend.definition import Definition
 from tiledsl.frontend.reference import interpret
-from tiledsl.frontend.translation import Refused, translate, translate_defaults
+from tiledsl.frontend.translation import Refused, translate
 
-__all__ = ["Binding", "Definition", "Refused", "interpret", "translate", "translate_defaults"]
+__all__ = ["Binding", "Definition", "Refused", "interpret", "translate"]

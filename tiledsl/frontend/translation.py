@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import inspect
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.frontend.arguments import constants
@@ -76,14 +75,6 @@ def _whatever_the_constants(
     )
     advice = f"give `{names[0]}` a default"
     return errors or [Diagnostic("syntax", message, definition.signature.at, "note", help=advice)]
-
-
-def translate_defaults(kernel: Any, target: Target | None = None, **choices: object) -> ops.Kernel:
-    """The IR for the first of `Definition.default_bindings(**choices)`."""
-    definition = (
-        Definition(kernel) if inspect.isfunction(kernel) else getattr(kernel, "definition", kernel)
-    )
-    return translate(definition, definition.default_bindings(**choices)[0], target)
 
 
 class _Translation:

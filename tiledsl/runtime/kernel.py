@@ -17,7 +17,7 @@ from tiledsl.formats.passing import returned, taken_apart
 from tiledsl.frontend import Definition
 from tiledsl.runtime.arguments import bind, by_name
 from tiledsl.runtime.arrays import NUMPY
-from tiledsl.runtime.arrays.cuda_arrays import is_a
+from tiledsl.runtime.arrays.view import is_a
 from tiledsl.runtime.backends import backend_for
 from tiledsl.runtime.calls import Planner, Specializations, interpret, problem_of
 from tiledsl.runtime.memo import Memo

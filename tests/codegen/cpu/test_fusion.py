@@ -2,9 +2,10 @@
 
 import numpy as np
 import pytest
+from translating import translate_defaults
 
 import tiledsl as tile
-from tiledsl import In, InOut, Out, f32, frontend, i32, kernels
+from tiledsl import In, InOut, Out, f32, i32, kernels
 from tiledsl.capability import load_target
 from tiledsl.codegen.backend import outermost_grids
 from tiledsl.codegen.cpu.fusion import Elementwise, Fusion, hoist_reductions
@@ -131,7 +132,7 @@ def test_a_duplicate_index_updates_from_the_old_values():
 
 
 def fused(kernel):
-    (grid,) = outermost_grids(frontend.translate_defaults(kernel, load_target("cpu")).body)
+    (grid,) = outermost_grids(translate_defaults(kernel, load_target("cpu")).body)
     body = join_stores(hoist_reductions(simplify(grid.body)), {})
     fusion = Fusion(body)
     tiles = [op for op in walk(body) if isinstance(op, Elementwise) and op.result.shape]

@@ -4,8 +4,9 @@ import math
 import numpy as np
 import pytest
 from programs import accepted
+from translating import translate_defaults
 
-from tiledsl import check, f32, frontend
+from tiledsl import check, f32
 from tiledsl.capability import load_target
 from tiledsl.codegen.backend import Placement, Problem
 from tiledsl.codegen.cpu.backend import CpuBackend
@@ -16,7 +17,7 @@ TARGET = dataclasses.replace(load_target("sapphirerapids"), cores=16)
 
 
 def planner(kernel):
-    ir = frontend.translate_defaults(kernel, TARGET, T=f32)
+    ir = translate_defaults(kernel, TARGET, T=f32)
     ir = check.prove(ir).apply(ir)
 
     def plan(pins=(), **dims):

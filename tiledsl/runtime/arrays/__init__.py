@@ -11,14 +11,13 @@ from tiledsl.errors import ArgumentError
 from tiledsl.runtime.arrays.cuda_arrays import (
     DeviceArray,
     download,
-    is_a,
     view_cuda_array,
     view_cupy,
 )
 from tiledsl.runtime.arrays.dlpack import view_dlpack
 from tiledsl.runtime.arrays.ndarrays import NUMPY, view_ndarray
 from tiledsl.runtime.arrays.pycuda_arrays import view_pycuda
-from tiledsl.runtime.arrays.view import Library, View
+from tiledsl.runtime.arrays.view import Library, View, is_a
 from tiledsl.runtime.hip import driver as hip
 
 __all__ = ["NUMPY", "Library", "View", "contents", "view_of"]

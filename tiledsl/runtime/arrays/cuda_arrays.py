@@ -98,11 +98,6 @@ def _free(library: Driver, address: int) -> None:
         library.api.free(address, library.stream())
 
 
-def is_a(argument: object, module: str, name: str) -> bool:
-    """`isinstance`, without importing a library that nobody has imported."""
-    return isinstance(argument, getattr(sys.modules.get(module), name, ()))
-
-
 def view_cupy(array: Any) -> View:
     dtype, library = from_numpy_dtype(array.dtype), Cupy(array.device.id)
     return View(array, library, array.data.ptr, dtype, array.shape, array.strides, array.itemsize)

@@ -10,9 +10,9 @@ from tiledsl.errors import ArgumentError
 from tiledsl.ir import dtypes
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.types import row_major
-from tiledsl.runtime.arrays.cuda_arrays import LEGACY_STREAM, Driver, is_a
+from tiledsl.runtime.arrays.cuda_arrays import LEGACY_STREAM, Driver
 from tiledsl.runtime.arrays.ndarrays import NUMPY
-from tiledsl.runtime.arrays.view import Library, View, no_such_dtype
+from tiledsl.runtime.arrays.view import Library, View, is_a, no_such_dtype
 
 _HOST_DEVICES = (1, 3)
 _CUDA_DEVICES = (2, 13)

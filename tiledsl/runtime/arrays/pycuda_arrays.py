@@ -11,8 +11,8 @@ from typing import Any
 
 from tiledsl.errors import ArgumentError
 from tiledsl.ir.dtypes import DType
-from tiledsl.runtime.arrays.cuda_arrays import is_a, view_cuda_array
-from tiledsl.runtime.arrays.view import Library, View
+from tiledsl.runtime.arrays.cuda_arrays import view_cuda_array
+from tiledsl.runtime.arrays.view import Library, View, is_a
 from tiledsl.runtime.cuda import driver
 
 _stream = ContextVar("pycuda_stream", default=0)

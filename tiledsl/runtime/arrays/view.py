@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from dataclasses import dataclass
 from types import SimpleNamespace
 from typing import Any, Protocol
@@ -99,6 +100,11 @@ class View:
         }
         holder = SimpleNamespace(__array_interface__=interface, view=self)
         return np.asarray(holder).view(self.dtype.numpy)
+
+
+def is_a(argument: object, module: str, name: str) -> bool:
+    """`isinstance`, without importing a library that nobody has imported."""
+    return isinstance(argument, getattr(sys.modules.get(module), name, ()))
 
 
 def from_numpy_dtype(dtype: np.dtype[Any]) -> DType | str:

@@ -12,8 +12,8 @@ import torch
 from tiledsl import cache
 from tiledsl.frontend.binding import constant_key
 from tiledsl.runtime.arguments import as_result
-from tiledsl.runtime.arrays.cuda_arrays import is_a
 from tiledsl.runtime.arrays.tensors import TO_TORCH
+from tiledsl.runtime.arrays.view import is_a
 from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.pytorch.sites import Site, as_tuple
 

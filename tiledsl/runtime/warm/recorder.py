@@ -20,7 +20,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NoReturn
 
 from tiledsl.ir.dtypes import DType
-from tiledsl.runtime.arrays.cuda_arrays import is_a
+from tiledsl.runtime.arrays.view import is_a
 from tiledsl.runtime.calls import Prepared
 from tiledsl.runtime.cuda import driver
 from tiledsl.runtime.host import Allocation, Launch

@@ -29,6 +29,9 @@ def generate(recipe):
     for option, values in (("stages", (1, 2, 3, 4)), ("warps", (4, 8))):
         if root.chance(0.15) and "pins" not in recipe.pruned:
             program.pins[option] = root.choice(values)
+    for option, values in (("swapped", (1,)), ("splits", (2, 3))):
+        if root.chance(0.3) and "pins" not in recipe.pruned:
+            program.pins[option] = root.choice(values)
     program.limit_work()
     return program
 

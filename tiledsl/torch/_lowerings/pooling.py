@@ -48,11 +48,8 @@ class _Pool:
     def coverers(self, dy: Node, image: Shape) -> Node:
         """For each pixel of the image and each tap, the result whose window has it there."""
         lead, count = dy.rank - len(image), len(image)
-        shape, index, gaps = (
-            (*dy.shape[:lead], *image, *self.window),
-            list[Expr](coords(lead)),
-            ZERO,
-        )
+        shape = (*dy.shape[:lead], *image, *ix.sizes(self.window))
+        index, gaps = list[Expr](coords(lead)), ZERO
         for axis, (stride, width) in enumerate(zip(self.strides, self.padding, strict=True), lead):
             place = Coord(axis) + width - Coord(axis + count)
             index.append(place // stride)

@@ -32,9 +32,9 @@ def check(kernel, rows, codes, group, scale=f32):
     ("rows", "codes", "group", "scale"),
     [
         (1, i4, 128, f32),
-        (3, u4, 32, f32),
+        (7, u4, 32, f32),
         (1, nf4, 64, f32),
-        (9, f4e2m1, 32, f8e8m0),
+        (13, f4e2m1, 32, f8e8m0),
         (1, i4, 12, f32),
         (1, i8, 128, f32),
     ],

@@ -13,11 +13,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.dots import engine_for
 from tiledsl.codegen.cpu.fusion import spread
+from tiledsl.codegen.cpu.repeats import per_word
 from tiledsl.codegen.cpu.survey import Survey, shapes
 from tiledsl.codegen.cpu.thin import FEW_ROWS
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Expr, Sym
-from tiledsl.ir.traversal import walk
+from tiledsl.ir.traversal import definitions, walk
 from tiledsl.ir.types import Shape
 
 LONGEST_BLOCK = 1 << 16
@@ -25,7 +26,7 @@ _LINE, _SHORTEST_STREAM, _LONG_STEP = 16, 64, 512
 """In elements."""
 _NEW_STREAM, _NEW_COLUMNS = 128, 32
 """What it costs to start a block along a stream, or of a product's columns, in its elements."""
-_SHORTEST_SWEEP = 32
+_SHORTEST_SWEEP = 16
 """In register tiles."""
 _MOST_STREAMS = 64
 """Rows that are read a piece at a time. More of them would push one another out of the cache."""
@@ -66,6 +67,8 @@ class Sizer:
 
     def choose(self, unit_axes: Mapping[str, int], threads: int) -> dict[Sym, int]:
         dots = [op for op in self._ops if isinstance(op, ops.Dot)]
+        for dot in dots:
+            self._avoid_packing_codes(dot)
         packed = [op for op in dots if min(map(self._size, op.result.shape[-2:])) > FEW_ROWS]
         self._find_streams(unit_axes)
         for dot in dots:
@@ -121,6 +124,16 @@ class Sizer:
                 for extent in extents:
                     self._limit(extent, LONGEST_BLOCK, _LINE)
 
+    def _avoid_packing_codes(self, dot: ops.Dot) -> None:
+        """Widening codes three times in registers takes less than packing them once."""
+        height, made = dot.result.shape[-2], definitions(self._grid.body)
+        if (
+            not dot.requires
+            and self._size(height) <= 3 * FEW_ROWS
+            and per_word(made, dot.b, dot.b.rank - 2) > 1
+        ):
+            self._limit(height, FEW_ROWS, 1)
+
     def _fit_panels(self, dot: ops.Dot) -> None:
         *_, height, width = dot.result.shape
         shape, depth = engine_for(self._chip, dot)[1], dot.a.shape[-1]
@@ -130,7 +143,7 @@ class Sizer:
         self._limit(height, LONGEST_BLOCK, shape.height)
         if all(self._count(block) == 1 for block in self._blocks([depth])):
             # The panels then serve the next rows too, and the sums stay cached until stored.
-            rows = self._chip.own_cache // 8 // (4 * self._size(width))
+            rows = self._chip.own_cache // 16 // (4 * self._size(width))
             self._limit(height, max(rows, _SHORTEST_SWEEP * shape.height), shape.height)
         self._start_up.update(dict.fromkeys(self._blocks([height]), 2 * shape.height))
         self._packing.update(dict.fromkeys(self._blocks([height]), 4 * shape.height))

@@ -56,7 +56,9 @@ def linear_over(codes, group, data=bf16, result=f32):
 
 @on_hopper
 @pytest.mark.parametrize("target", ["sm_80", "sm_90"])
-@pytest.mark.parametrize(("codes", "group"), [(tile.i4, 128), (tile.u4, 32), (tile.i8, 64)])
+@pytest.mark.parametrize(
+    ("codes", "group"), [(tile.i4, 128), (tile.u4, 32), (tile.i8, 64), (tile.nf4, 64)]
+)
 def test_codes_are_widened_exactly(simulate, target, codes, group):
     x, w = normal(5, 608), tile.quantize(normal(70, 608, dtype=np.float32), codes, group=group)
     ours = linear_over(codes, group).schedule(swapped=1).on(target, simulate=simulate)(x, w)

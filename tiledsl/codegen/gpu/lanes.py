@@ -8,7 +8,7 @@ shared memory, which is aligned to 1024 bytes. Global addresses are `i64`.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from enum import Enum
 
@@ -203,3 +203,13 @@ def walk(body: Iterable[Instruction]) -> Iterator[Instruction]:
             yield from walk(instruction.then + instruction.otherwise)
         elif isinstance(instruction, While):
             yield from walk(instruction.body)
+
+
+def map_bodies(instruction: Instruction, change: Callable[[Body], Body]) -> Instruction:
+    """A branch or loop with its bodies changed. Any other instruction stays as it is."""
+    match instruction:
+        case If(condition, then, otherwise):
+            return If(condition, change(then), change(otherwise))
+        case While(condition, body):
+            return While(condition, change(body))
+    return instruction

@@ -15,6 +15,7 @@ from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.passes import Chip
 from tiledsl.codegen.llvm.worker import compile_module
 from tiledsl.codegen.nvidia import instructions as nv
+from tiledsl.codegen.nvidia import tables
 from tiledsl.codegen.nvidia.block import NvidiaBlock
 from tiledsl.codegen.nvidia.emit import to_llvm
 from tiledsl.codegen.nvidia.tma import CopyEngine
@@ -67,4 +68,4 @@ def _native(converted: tuple[DType, ...], b: Builder, op: ops.Map) -> Value | No
         return b.cast(op.operands[0], dtype)
     if op.primitive in _NATIVE and dtype is f32:
         return b.map(_NATIVE[op.primitive], *op.operands)
-    return None
+    return tables.widened(b, op)

@@ -10,6 +10,7 @@ The bits stay where they are, and become the low digits of a float that is then 
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -57,12 +58,8 @@ def convert_fields(body: lanes.Body, fields: dict[Operand, _Field] | None = None
     kept: list[lanes.Instruction] = []
     for op in body:
         match op:
-            case lanes.If(condition, then, otherwise):
-                op = lanes.If(
-                    condition, convert_fields(then, fields), convert_fields(otherwise, fields)
-                )
-            case lanes.While(_, inner):
-                op = replace(op, body=convert_fields(inner, fields))
+            case lanes.If() | lanes.While():
+                op = lanes.map_bodies(op, partial(convert_fields, fields=fields))
             case Compute(result, primitive, (source, *rest)) if given := _field(source, fields):
                 if primitive is prim.CAST and result.dtype is f32:
                     if given.width <= 8 and not given.shift:

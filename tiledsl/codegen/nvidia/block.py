@@ -36,6 +36,7 @@ from tiledsl.codegen.nvidia.bit_fields import convert_fields
 from tiledsl.codegen.nvidia.interleaving import interleaved
 from tiledsl.codegen.nvidia.rings import SignalledSlots, Slots
 from tiledsl.codegen.nvidia.stores import bulk_store
+from tiledsl.codegen.nvidia.tables import shuffle_tables
 from tiledsl.codegen.nvidia.tma import CopyEngine
 from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
@@ -84,7 +85,7 @@ class NvidiaBlock(BlockBuilder):
         )
 
     def _tuned(self, body: lanes.Body) -> lanes.Body:
-        return interleaved(convert_fields(body))
+        return interleaved(convert_fields(shuffle_tables(body)))
 
     def _tensor_maps(self) -> tuple[TensorMap, ...]:
         return tuple(self._engine.maps)

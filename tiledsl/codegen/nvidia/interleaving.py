@@ -9,7 +9,6 @@ mma; mma; mma; mma                  commit
 
 from __future__ import annotations
 
-from dataclasses import replace
 from itertools import takewhile
 
 from tiledsl.codegen.gpu import lanes
@@ -21,7 +20,7 @@ _ENDS = nv.CopyAsyncWait | nv.CopyAsyncCommit | lanes.Barrier | lanes.While
 
 
 def interleaved(body: lanes.Body) -> lanes.Body:
-    order = [_inside(instruction) for instruction in body]
+    order = [lanes.map_bodies(instruction, interleaved) for instruction in body]
     for commit in [op for op in order if isinstance(op, nv.CopyAsyncCommit)]:
         place = order.index(commit)
         before = list(takewhile(lambda op: not isinstance(op, _ENDS), reversed(order[:place])))
@@ -40,12 +39,3 @@ def interleaved(body: lanes.Body) -> lanes.Body:
             order.remove(op)
             order.insert(order.index(products[int(share * len(products))]), op)
     return tuple(order)
-
-
-def _inside(instruction: lanes.Instruction) -> lanes.Instruction:
-    match instruction:
-        case lanes.If(condition, then, otherwise):
-            return lanes.If(condition, interleaved(then), interleaved(otherwise))
-        case lanes.While(_, body):
-            return replace(instruction, body=interleaved(body))
-    return instruction

@@ -30,6 +30,14 @@ class Setup:
     timer: Timer
 
 
+def forks() -> multiprocessing.context.BaseContext:
+    """Makes processes that need not import the libraries, which takes longer than a first call."""
+    context = multiprocessing.get_context("forkserver")
+    models = [f"transformers.models.{n}.modeling_{n}" for n in ("bert", "gpt2", "llama", "vit")]
+    context.set_forkserver_preload([__name__, *models, "torch._inductor.compile_fx"])
+    return context
+
+
 def relative_error(result: torch.Tensor, expected: torch.Tensor) -> float:
     return float((result.to(expected.dtype) - expected).norm() / expected.norm())
 
@@ -76,7 +84,7 @@ def _check(error: float, allowed: float, _: object) -> None:
 
 def cases(setups: Mapping[str, Setup]) -> Iterator[Case]:
     """Each contender gives the seconds that a call took."""
-    context = multiprocessing.get_context("spawn")
+    context = forks()
     with ExitStack() as stack:
         processes = [stack.enter_context(ProcessPoolExecutor(1, context)) for _ in setups]
         started = [p.submit(_prepare, s) for p, s in zip(processes, setups.values(), strict=True)]

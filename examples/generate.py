@@ -15,7 +15,8 @@ MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 def main(question="What is the capital of France?"):
     device = "cuda" if torch.cuda.is_available() else "cpu"
     tokenizer = AutoTokenizer.from_pretrained(MODEL)
-    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32).to(device)
+    model = AutoModelForCausalLM.from_pretrained(MODEL, dtype=torch.float32, use_kernels=False)
+    model.to(device)
     chat = [{"role": "user", "content": question}]
     prompt = tokenizer.apply_chat_template(
         chat, add_generation_prompt=True, return_dict=True, return_tensors="pt"

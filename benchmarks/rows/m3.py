@@ -5,7 +5,6 @@ built by then. The four models of one compiler go side by side, and share the co
 """
 
 import functools
-import multiprocessing
 import os
 import tempfile
 import time
@@ -15,7 +14,7 @@ import torch
 
 from benchmarks import gpu, models
 from benchmarks.harness import OURS, Case, Row
-from benchmarks.model_cases import BACKENDS, INDUCTOR, relative_error
+from benchmarks.model_cases import BACKENDS, INDUCTOR, forks, relative_error
 from benchmarks.rows import m1, m2
 
 _CACHES = ("TILEDSL_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR", "TRITON_CACHE_DIR", "CUDA_CACHE_PATH")
@@ -31,7 +30,7 @@ def _first_call(contender, folder, name):
 
 @functools.cache
 def _first_calls(contender):
-    context, count = multiprocessing.get_context("spawn"), len(models.NAMES)
+    context, count = forks(), len(models.NAMES)
     with tempfile.TemporaryDirectory() as folder, ProcessPoolExecutor(count, context) as processes:
         outcomes = processes.map(functools.partial(_first_call, contender, folder), models.NAMES)
         return dict(zip(models.NAMES, outcomes, strict=True))

@@ -224,6 +224,31 @@ def test_attention_with_a_mask_and_shared_heads_is_one_kernel(mask, device):
     assert tile.torch.report(function, *on_device).launches == 1
 
 
+def by_hand(q, k, v, seen):
+    scores = (q @ k.mT / 4).masked_fill(~seen, -torch.inf)
+    return scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v
+
+
+def by_torchs_math(q, k, v, seen):
+    with nn.attention.sdpa_kernel(nn.attention.SDPBackend.MATH):
+        return functional.scaled_dot_product_attention(q, k, v, seen)
+
+
+@pytest.mark.parametrize("function", [by_hand, by_torchs_math])
+def test_attention_that_is_spelled_out_is_one_kernel_on_the_narrow_floats(function):
+    inputs = [*torch.randn(3, 2, 4, 20, 16).bfloat16(), torch.ones(20, 20).tril().bool()]
+    (kernel,) = tile.torch.report(function, *inputs).kernels
+    assert kernel.name.startswith("attention") and "weights.astype(bf16)" in kernel.source
+    assert_close(strictly(function)(*inputs), function(*inputs), 2e-2)
+
+
+def test_the_gelu_of_every_bf16_is_within_one_step_or_negligible():
+    x = torch.arange(-(2**15), 2**15).short().view(torch.bfloat16)
+    x = x[x.isfinite()]
+    exact = x.double() * torch.special.ndtr(x.double())
+    torch.testing.assert_close(strictly(functional.gelu)(x).double(), exact, atol=5e-7, rtol=5e-3)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.sweep
 def test_a_convolutional_net_has_eagers_gradients_and_running_statistics(device):

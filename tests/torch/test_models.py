@@ -46,7 +46,9 @@ def compiled(model):
 )
 @torch.no_grad()
 def test_a_model_with_its_real_weights_matches_eager(name):
-    model = getattr(transformers, MODELS[name]).from_pretrained(name, dtype=torch.float32)
+    model = getattr(transformers, MODELS[name]).from_pretrained(
+        name, dtype=torch.float32, use_kernels=False
+    )
     if model.main_input_name == "pixel_values":
         inputs = {"pixel_values": torch.rand(2, 3, 224, 224, generator=torch.manual_seed(0))}
     else:

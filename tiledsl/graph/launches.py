@@ -85,7 +85,9 @@ class Launches:
         found: list[Step] = []
         for step, launcher in prepared.script.steps:
             if isinstance(step, Launch):
-                recorded, context = native_record(prepared, native, step, launcher, slots)
+                recorded, context = native_record(
+                    prepared, native, step, launcher, slots, overlaps=True
+                )
                 self._kept += [context, prepared.script]
                 found.append(functools.partial(native.launch, recorded))
         return found

@@ -6,6 +6,7 @@ import functools
 import math
 import operator
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from tiledsl.graph import indexing as ix
 from tiledsl.graph.algebra import GraphError, Index, Literal, Map, Node, Operand, Shape
 from tiledsl.graph.views import broadcast_shapes, broadcast_to, full, indices
 from tiledsl.ir import primitives as prim
-from tiledsl.ir.dtypes import DType, bool_, f32, i64
+from tiledsl.ir.dtypes import DType, bf16, bool_, f32, i64
 from tiledsl.ir.expr import Expr, as_expr
 from tiledsl.ir.primitives import Form, Primitive
 
@@ -26,6 +27,10 @@ _ON_INDICES = {
     prim.MUL: operator.mul,
     prim.NEG: operator.neg,
 }
+_LOGIT: tuple[Any, ...] = (5.749677e-06, -0.00090851, 0.07534355, 1.5932126)
+"""The logit of the normal distribution, over `x`, as a polynomial in `x * x`. It takes a fifth of
+the work of `erf`. Wherever the distribution exceeds 1e-4, it is off by under 0.08% of it: less
+than half of what rounding to `bf16` may add."""
 _SMALL = 1 << 31
 """Integers past this may be meant to wrap, which indices never do."""
 
@@ -139,6 +144,9 @@ def gelu(x: Node, approximate: bool = False) -> Node:
     if approximate:
         # `(1 + tanh(u)) / 2` is `sigmoid(2 * u)`.
         return x * sigmoid(x * (x * x * 0.044715 + 1) * math.sqrt(8 / math.pi))
+    if x.dtype is bf16:
+        square = x * x
+        return x * sigmoid(x * functools.reduce(lambda total, c: square * total + c, _LOGIT))
     return x * 0.5 * (erf(x * math.sqrt(0.5)) + 1)
 
 

@@ -27,6 +27,7 @@ from tiledsl.graph.anchoring import Anchoring, share_a_factor
 from tiledsl.graph.costs import Costs
 from tiledsl.graph.groups import MOST_MEMBERS, Ancestry, Group, in_order
 from tiledsl.graph.layouts import Layouts, base_of
+from tiledsl.graph.recognition import with_attention
 
 Reads = dict[Node, bool]
 """What a group reads from memory, and whether it needs only the elements at its own positions."""
@@ -55,7 +56,7 @@ class Partition:
 
 
 def partition(graph: Graph, costs: Costs) -> Partition:
-    anchoring = Anchoring(deduplicated(graph), costs)
+    anchoring = Anchoring(deduplicated(with_attention(graph)), costs)
     homes = _Cutting(anchoring).homes
     merging = _Merging(anchoring, homes)
     merging.absorb_elementwise()

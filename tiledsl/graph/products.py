@@ -57,6 +57,8 @@ def matmul(a: Node, b: Node, tf32: bool = False) -> Node:
     shape = (*batch, rows, columns)
     if ZERO in (*shape, depth):
         return full(shape, 0, a.dtype)
+    if depth == ONE:
+        return a * b
     if b.rank == 2 < a.rank:
         return reshape(matmul(reshape(a, (ix.product(a.shape[:-1]), depth)), b, tf32), shape)
     left, right = broadcast_to(a, (*batch, rows, depth)), broadcast_to(b, (*batch, depth, columns))
@@ -190,6 +192,13 @@ def _exposed(x: Node) -> Node:
     return x
 
 
+def negated(test: Node) -> Node:
+    match _exposed(test):
+        case Map(primitive=prim.NOT, arguments=(inner,)):
+            return inner
+    return ~test
+
+
 def _is_comparison(x: Node) -> bool:
     inner = x.source if isinstance(x, View) else x
     return isinstance(inner, Map) and all(index_of(each) is not None for each in inner.arguments)
@@ -217,10 +226,7 @@ def _as_tests(bias: Node) -> tuple[Node | None, list[Node]]:
             if (seen, unseen) == (0, -math.inf):
                 return None, list(_conjuncts(test))
             if (unseen, seen) == (0, -math.inf):
-                is_negation = (
-                    isinstance(inner := _exposed(test), Map) and inner.primitive is prim.NOT
-                )
-                return None, list(_conjuncts(inner.operands[0] if is_negation else ~test))
+                return None, list(_conjuncts(negated(test)))
     return bias, []
 
 

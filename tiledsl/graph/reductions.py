@@ -8,7 +8,7 @@ from collections.abc import Sequence
 from tiledsl.graph import indexing as ix
 from tiledsl.graph.algebra import GraphError, Node, Number, Reduce, Scan
 from tiledsl.graph.folding import folded
-from tiledsl.graph.maps import cast, exp, log, rsqrt, widened
+from tiledsl.graph.maps import cast, equal, exp, log, rsqrt, where, widened
 from tiledsl.graph.views import axis_of, full, moveaxis, permute, reshape
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import DType, bool_, i32, i64, integer_range
@@ -121,10 +121,13 @@ def cumprod(x: Node, axis: int) -> Node:
     return _scan(prim.MUL, x, axis)
 
 
-def softmax(x: Node, axes: Axes = -1) -> Node:
+def softmax(x: Node, axes: Axes = -1, safe: bool = False) -> Node:
+    """If it is `safe`, a row that is all `-inf` gives zeros."""
     wide = widened(x)
-    weights = exp(wide - max(wide, axes, keepdims=True))
-    return cast(weights * (1 / sum(weights, axes, keepdims=True)), x.dtype)
+    peak = max(wide, axes, keepdims=True)
+    weights = exp(wide - peak)
+    weights *= 1 / sum(weights, axes, keepdims=True)
+    return cast(where(equal(peak, -float("inf")), 0, weights) if safe else weights, x.dtype)
 
 
 def log_softmax(x: Node, axes: Axes = -1) -> Node:

@@ -115,6 +115,20 @@ class PtxEmitter(Emitter):
         self.generation = int(re.sub(r"\D", "", target.llvm.cpu))
         """The number by which the PTX ISA says which chips have an instruction."""
 
+    def run(self) -> None:
+        if self.generation >= 90:
+            self._await_earlier_grids()
+        super().run()
+
+    def _await_earlier_grids(self) -> None:
+        """Lets a launch overlap the end of the one before. After an ordinary one it does nothing.
+
+        The loop runs once. It keeps `ld.global.nc`, which no barrier orders, behind the wait.
+        """
+        once = self.f.intrinsic("nvvm.read.ptx.sreg.nctaid.z", I32)
+        with self.f.loop(0, self.f.resize(once, I64)):
+            Statement(self.f).emit("griddepcontrol.wait; griddepcontrol.launch_dependents;")
+
     def place(self, statement: Statement, address: Address) -> str:
         """An address operand, with as much of it in the instruction as is constant."""
         base, offset = address.base, address.offset

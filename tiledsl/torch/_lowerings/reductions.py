@@ -87,6 +87,11 @@ def _softmax(result: Result, x: Node, dim: int, half_to_float: bool) -> Node:
     return g.softmax(g.cast(x, result.dtype), _axes(x, dim))
 
 
+@lowers(aten._safe_softmax)
+def _safe_softmax(result: Result, x: Node, dim: int, dtype: object = None) -> Node:
+    return g.softmax(g.cast(x, result.dtype), _axes(x, dim), safe=True)
+
+
 @lowers(aten._log_softmax)
 def _log_softmax(result: Result, x: Node, dim: int, half_to_float: bool) -> Node:
     return g.log_softmax(g.cast(x, result.dtype), _axes(x, dim))

@@ -77,6 +77,10 @@ class GpuBackend(Backend):
         self, kernel: ops.Kernel, target: Target, problem: Problem, pins: Mapping[str, int]
     ) -> list[dict[str, int]]:
         kernel = _with_units(self.driven, kernel, target, False, tuple(pins.items()))
+        # Whether to split a sum is decided again for each candidate.
+        structure = replace(choose_structure(kernel, target, problem, pins), parts=None, whole=())
+        kernel = restructured(kernel, structure) or kernel
+        pins = {"swapped": 1, **pins} if structure.swapped else pins
         return ranked_pins(kernel, target, problem, Facts.of(kernel, problem), pins)
 
     def lower(self, plan: Plan, target: Target) -> list[lanes.Function]:

@@ -219,6 +219,31 @@ def test_a_block_must_wait_for_its_bulk_loads():
     assert_reported(code, "in flight")
 
 
+@pytest.mark.parametrize("fencer", ["the reader", "nobody", "the reader, too early", "the writer"])
+def test_a_bulk_load_needs_a_fence_by_whoever_read_its_place(fencer):
+    maps = (TensorMap("x", (0,), (64,), 0),)
+    code = Code({"x": np.zeros(64, np.float32)}, threads=64, tensor_maps=maps)
+
+    def fence_if(name):
+        code.add(*[ptx.FenceAsyncProxy()] * (fencer == name))
+
+    with code.when((code.thread // 32).equals(1)):
+        fence_if("the reader, too early")
+        code.load(shared(code.thread * 4), f32)
+        fence_if("the reader")
+    code.barrier()
+    with code.when(code.thread < 32):
+        fence_if("the writer")
+    with code.when(code.thread.equals(0)):
+        code.add(ptx.MbarrierInit(shared(1024), 1), ptx.MbarrierArrive(shared(1024), 256))
+        code.add(ptx.TmaLoad(shared(0), 0, operands([0]), shared(1024)))
+        code.add(ptx.MbarrierWait(shared(1024), operand(0)))
+    if fencer == "the reader":
+        code.simulate(0)
+    else:
+        assert_reported(code, "proxy fence", "no fence after a read")
+
+
 def test_a_branch_on_an_unwritten_variable_is_reported():
     code = Code()
     with code.when(code.variable(bool_, code.variable(bool_))):

@@ -46,6 +46,8 @@ class Clocks:
         self._twins = np.arange(self._known.shape[1])
         """For each agent, the one that stands for its writes once they are fenced."""
         self._twins[:threads] += threads * fences
+        self._fences: list[list[int]] = [[] for _ in self._names]
+        """For each warp, the times at which all its lanes ran a fence."""
         self._common: dict[int, Knowledge] = {}
         self._unsettled: dict[Callable[[], None], None] = {}
 
@@ -127,10 +129,17 @@ class Clocks:
         rows, count = _rows(threads), self.threads
         self._known[rows, count : 2 * count] = self._known[rows, :count]
         self._known[threads, count + threads] = self.now
+        for warp in np.flatnonzero(np.bincount(threads // self.warp) == self.warp):
+            self._fences[warp].append(self.now)
         for agent in np.flatnonzero(self._twins != np.arange(len(self._twins)))[count:]:
             self._known[rows, self._twins[agent]] = self._known[rows, agent]
         self.now += 1
         self._common.clear()
+
+    def next_fence(self, warp: int, times: Times) -> Times:
+        """When a warp first ran a fence after each of these accesses. Time 0 is no access."""
+        fences = np.array([0, *self._fences[warp], NEVER], np.int32)
+        return fences.take(np.searchsorted(fences, times))
 
     def fenced(self, agents: NDArray[np.int16]) -> Indices:
         return self._twins.take(agents)

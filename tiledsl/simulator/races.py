@@ -99,6 +99,8 @@ class Shadow:
         self._settle()
         self._after_writes(knows, rows, size, "written", fenced)
         self._after_reads(knows, rows, size)
+        if fenced:
+            self._after_fenced_reads(knows, rows, size)
         self.stamp(rows, size, agent, time)
 
     def stamp(self, rows: Indices, size: int, agents: Indices | int, time: int) -> None:
@@ -201,6 +203,18 @@ class Shadow:
             wrong = knows.of(agent) < times.take(_cells(rows, size, unit))
             if np.count_nonzero(wrong):
                 self._report("race", wrong, rows, size, np.full(wrong.shape, agent), what)
+
+    def _after_fenced_reads(self, knows: Knowledge, rows: Indices, size: int) -> None:
+        """A load may still be reading after its warp has signalled, unless that has fenced it."""
+        for unit, reads in self._reads.items():
+            cells = _cells(rows, size, unit)
+            for warp in np.flatnonzero(reads.latest):
+                if (times := reads.times[warp].take(cells)).any():
+                    readers = reads.agents[warp].take(cells)
+                    wrong = knows.of(readers) < self._clocks.next_fence(warp, times)
+                    if np.count_nonzero(wrong):
+                        what = "written through the async proxy, with no fence after a read"
+                        self._report("proxy fence", wrong, rows, size, readers, what)
 
     def _report(
         self, kind: Kind, wrong: Flags, rows: Indices, size: int, agents: NDArray[Any], what: str

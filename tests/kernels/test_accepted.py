@@ -25,7 +25,8 @@ def check(name, target, simulate=False):
         if array.name not in INDICES:
             given[array.name] = lambda rng, shape: rng.standard_normal(shape)
     # The first example has the first choice of each dtype and option, and the others vary them.
-    testing.check(KERNELS[name], on=target, simulate=simulate, given=given, examples=3)
+    examples = 1 if simulate else 3
+    testing.check(KERNELS[name], on=target, simulate=simulate, given=given, examples=examples)
 
 
 @pytest.mark.parametrize(

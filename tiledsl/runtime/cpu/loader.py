@@ -39,7 +39,9 @@ def _linker(generation: int) -> Any:
     """A linker keeps some kilobytes of each library that it has had, until it goes itself."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
-    return llvm.create_lljit_compiler(suppress_errors=True)
+    # The other linker maps each section on its own, and aborts if two land over 2 GB apart, as
+    # they do once CUDA has reserved its addresses.
+    return llvm.create_lljit_compiler(use_jit_link=True, suppress_errors=True)
 
 
 class Library:

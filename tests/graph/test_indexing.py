@@ -29,7 +29,10 @@ def test_any_chain_of_views_reads_what_numpys_would(rng):
         first = rng.choice([n for n in range(1, array.size + 1) if array.size % n == 0])
         second = math.gcd(array.size // first, rng.choice([2, 3, 4, 6]))
         shape, order, axis = (first, second, -1), rng.sample(range(3), 3), rng.randrange(3)
-        array, node = array.reshape(shape).transpose(order), g.permute(g.reshape(node, shape), order)
+        array, node = (
+            array.reshape(shape).transpose(order),
+            g.permute(g.reshape(node, shape), order),
+        )
         if rng.random() < 0.3:
             array, node = np.flip(array, axis), g.flip(node, axis)
         if rng.random() < 0.2 and array.shape[axis] > 2:

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tiledsl as tile
-from tiledsl import In, Out, Quantized, f4e2m1, f8e8m0, f32, i4, i8, nf4, u4, u8, u16, u32
+from tiledsl import In, Out, Quantized, bf16, f4e2m1, f8e8m0, f32, i4, i8, nf4, u4, u8, u16, u32
 
 K, M, N = tile.dims("K M N")
 RANDOM = np.random.default_rng(0)
@@ -65,6 +65,21 @@ def test_words_that_a_kernel_unpacks_itself(word):
     codes = np.stack([octets & 15, octets >> 4], -1).reshape(7, -1) - 8.0
     scales, x = (RANDOM.integers(-4, 5, size).astype(np.float32) for size in (7, 408))
     np.testing.assert_array_equal(unpacking(octets.view(word.numpy), scales, x), codes @ x * scales)
+
+
+def test_weights_are_rounded_to_bf16_exactly_on_their_way():
+    @tile.kernel
+    def rounded(w: In[f32, N, K], one: In[bf16, K], y: Out[f32, N]):
+        for n in tile.grid(tile.blocks(N)):
+            y[n] = w[n, :].astype(bf16) @ one[:]
+
+    # Every normal `bf16`, infinities and NaNs too, with a tie and its neighbours after it.
+    upper = np.arange(1 << 16, dtype=np.uint32)
+    lower = np.uint32([0, 1, 0x7F, 0x80, 0x81, 0x7FFF, 0x8000, 0x8001, 0xFFFF])
+    w = (upper[upper >> 7 & 255 > 0, None] << 16 | lower).view(np.float32).reshape(-1, 1)
+    with np.errstate(invalid="ignore"):
+        expected = w[:, 0].astype(bf16.numpy).astype(np.float32)
+    np.testing.assert_array_equal(rounded(w, np.ones(1, bf16.numpy)), expected)
 
 
 @pytest.mark.parametrize("target", ["x86-64-v3", "x86-64-v4"])

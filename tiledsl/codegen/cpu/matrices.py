@@ -12,9 +12,9 @@ from tiledsl.codegen.cpu.repeats import per_word, run_length
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops
-from tiledsl.ir.dtypes import DType
+from tiledsl.ir.dtypes import DType, bf16, f32
 from tiledsl.ir.expr import ONE, Expr
-from tiledsl.ir.primitives import MUL
+from tiledsl.ir.primitives import CAST, MUL
 from tiledsl.ir.simplify import permutation
 from tiledsl.ir.types import Value
 
@@ -40,6 +40,8 @@ class Matrix:
     batch: Point
     dtype: DType
     transposed: bool = False
+    rounds: bool = False
+    """Whether each `f32` is rounded to the digits of a `bf16`. See `hasty`."""
 
     @property
     def shape(self) -> Point:
@@ -70,6 +72,11 @@ class Matrix:
         tiles = self.tiles
         element = tiles.element(self.value, (*self.batch, *self._ordered(point)), strip)
         element = tiles.arithmetic.cast(element, self.value.dtype, self.dtype)
+        if self.rounds:
+            # The last digit of `65535 * x` is worth as much as that of `x` as a `bf16`.
+            f, shift = tiles.f, ll.constant(element.type, 2**16)
+            shifted = f.lanewise("fma", element, shift, f.fneg(element))
+            element = f.lanewise("fma", element, shift, f.fneg(shifted))
         return zero_tail(tiles, strip, element)
 
     def per_word(self) -> int:
@@ -78,21 +85,40 @@ class Matrix:
 
     def factored(self, run: int) -> tuple[Matrix, Matrix] | None:
         """Two whose elementwise product this is. The second is even over each `run` of a column."""
-        inlined, rank = self.tiles.inlined, self.value.rank
-        match inlined.get(self.value):
-            case ops.View(_, source) as view if permutation(view) == (
-                *range(rank - 2),
-                rank - 1,
-                rank - 2,
-            ):
-                return replace(self, value=source, transposed=not self.transposed).factored(run)
+        inner, inlined = self._unturned(), self.tiles.inlined
+        match inlined.get(inner.value):
             case ops.Map(result, primitive, inputs) if (
-                primitive is MUL and result.dtype is self.dtype
+                primitive is MUL and result.dtype is self.dtype and not self.rounds
             ):
                 for varying, even in itertools.permutations(inputs):
-                    if run_length(inlined, even, len(self.batch) + self.transposed) % run == 0:
-                        return replace(self, value=varying), replace(self, value=even)
+                    if run_length(inlined, even, len(self.batch) + inner.transposed) % run == 0:
+                        return replace(inner, value=varying), replace(inner, value=even)
         return None
+
+    def hasty(self) -> Matrix | None:
+        """If it rounds `f32` to `bf16` and widens that again: one that does so in two steps.
+
+        That keeps more of a subnormal, and makes what is 2**112 or more infinite or NaN.
+        """
+        inner = self._unturned()
+        match self.tiles.inlined.get(inner.value):
+            case ops.Map(result, primitive, (source,)) if (
+                primitive is CAST and self.tiles.chip.has_fma
+            ):
+                if (source.dtype, result.dtype, self.dtype) == (f32, bf16, f32):
+                    return replace(inner, value=source, rounds=True)
+        return None
+
+    def _unturned(self) -> Matrix:
+        """The same matrix, as the tile that a transposing view takes it from."""
+        view, rank = self.tiles.inlined.get(self.value), self.value.rank
+        if isinstance(view, ops.View) and permutation(view) == (
+            *range(rank - 2),
+            rank - 1,
+            rank - 2,
+        ):
+            return replace(self, value=view.source, transposed=not self.transposed)._unturned()
+        return self
 
     def copy_rows(self, buffer: Memory, first: Expr, count: Expr) -> None:
         tiles = self.tiles

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 
 from tiledsl.codegen.cpu.arithmetic import multiply_add
@@ -110,16 +111,24 @@ def _inner_products(
         factors = (scales.read((part.position, column), part) for column in columns for _ in rows)
         return [multiply_add(f, *three) for three in zip(sums, factors, totals, strict=True)]
 
-    with tiles.nests.counting(width, step=streams) as first:
-        columns = [tiles.symbols.computed(minimum(first + i, width - 1)) for i in range(streams)]
+    def products(right: Matrix) -> list[ll.Value]:
         totals = Variables(f, [zero] * (len(rows) * streams))
         for strip in tiles.nests.strips(depth, turns, prefetches=turns > 1):
-            if strip.lanes > lanes and (factors := b.factored(turns)):
+            if strip.lanes > lanes and (factors := right.factored(turns)):
                 totals.set(gain_scaled(totals.get(), *factors, strip))
             else:
-                totals.set(gain(totals.get(), b, strip))
+                totals.set(gain(totals.get(), right, strip))
+        return arithmetic.fold(totals.get(), add)
+
+    def unless_infinite(sums: list[ll.Value]) -> list[ll.Value]:
+        size = f.lanewise("fabs", functools.reduce(functools.partial(f.binary, "fadd"), sums))
+        finite = f.compare("olt", size, ll.constant(size.type, math.inf))
+        return f.choose(finite, lambda: sums, lambda: products(b))
+
+    with tiles.nests.counting(width, step=streams) as first:
+        columns = [tiles.symbols.computed(minimum(first + i, width - 1)) for i in range(streams)]
+        sums = unless_infinite(products(hasty)) if (hasty := b.hasty()) else products(b)
         points = [(row, column) for column in columns for row in rows]
-        before = [tiles.read(c, point, Strip()) for point in points]
-        after = add(before, arithmetic.fold(totals.get(), add))
+        after = add([tiles.read(c, point, Strip()) for point in points], sums)
         for point, total in zip(points, after, strict=True):
             tiles.write(c, point, Strip(), total)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import multiprocessing
+import os
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ProcessPoolExecutor
 from contextlib import ExitStack
@@ -32,6 +33,8 @@ class Setup:
 
 def forks() -> multiprocessing.context.BaseContext:
     """Makes processes that need not import the libraries, which takes longer than a first call."""
+    # Otherwise a library that asks for a GPU as it is imported would leave the forks without one.
+    os.environ["PYTORCH_NVML_BASED_CUDA_CHECK"] = "1"
     context = multiprocessing.get_context("forkserver")
     models = [f"transformers.models.{n}.modeling_{n}" for n in ("bert", "gpt2", "llama", "vit")]
     context.set_forkserver_preload([__name__, *models, "torch._inductor.compile_fx"])

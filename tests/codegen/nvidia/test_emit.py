@@ -80,7 +80,8 @@ def test_masked_vectors_move_as_words_with_no_branch_and_no_repacking():
     text = compiled(code)
     (loaded,) = re.findall(r"@%p\d+ ld\.global\.nc\.v4\.b32 (\{.*\}), \[%rd\d+\+128\]", text)
     assert re.findall(r"@%p\d+ st\.global\.v4\.b32 \[.*\], (\{.*\})", text) == [loaded]
-    assert "bra" not in text
+    # The one branch closes the loop around the wait for earlier grids.
+    assert text.count("bra") == 1 and text.index("bra") < text.index("ld.global")
 
 
 @pytest.mark.parametrize("dtype", [f16, bf16])

@@ -25,7 +25,7 @@ _FURTHER = """
     _fused_rms_norm _fused_rms_norm_backward _native_batch_norm_legit
     _native_batch_norm_legit_functional _native_batch_norm_legit_no_training adaptive_max_pool2d
     adaptive_max_pool3d addmv batch_norm_backward dist elu gelu_backward grid_sampler_2d hardtanh
-    ldexp leaky_relu linalg_vector_norm log10 narrow_copy native_batch_norm
+    ldexp leaky_relu linalg_vector_norm narrow_copy native_batch_norm
     native_batch_norm_backward native_group_norm native_layer_norm_backward permute_copy
     reflection_pad1d reflection_pad2d reflection_pad3d repeat replication_pad1d replication_pad2d
     replication_pad3d tril_indices triu_indices unbind_copy upsample_bilinear2d upsample_nearest1d

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import operator
 from collections.abc import Callable
 from typing import Any
@@ -64,6 +65,7 @@ _ARITHMETIC: dict[str, Any] = {
     "silu": lambda x: x * g.sigmoid(x), "tan": composites.tan, "sinh": composites.sinh,
     "cosh": composites.cosh, "asinh": composites.asinh, "acosh": composites.acosh,
     "atanh": composites.atanh, "fmax": _ignoring_nan(g.maximum), "fmin": _ignoring_nan(g.minimum),
+    "log10": lambda x: g.log2(x) * math.log10(2),
 }  # fmt: skip
 _COMPARISONS: dict[str, Any] = {
     "eq": g.equal, "ne": g.not_equal, "lt": operator.lt, "le": operator.le, "gt": operator.gt,

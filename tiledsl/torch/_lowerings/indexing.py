@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from tiledsl import graph as g
 from tiledsl.graph import Node
 from tiledsl.graph.algebra import Operand
-from tiledsl.ir.dtypes import bool_, u8
+from tiledsl.ir.dtypes import bool_, i64, u8
 from tiledsl.ir.expr import ONE, Coord
 from tiledsl.torch._lowerings.table import Result, as_node, aten, lowers
 
@@ -37,7 +37,7 @@ def _gather(result: Result, x: Node, dim: int, index: Node, sparse_grad: bool = 
 def _subscripts(x: Node, indices: Indices) -> list[Node]:
     """NumPy's rule: the axes of the tensors stand in their place if adjacent, and else first."""
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    if any(index.dtype in (bool_, u8) for index in given.values()):
+    if any(index.dtype in (bool_, i64, u8) for index in given.values()):
         raise g.GraphError("it selects by a mask")
     common = g.broadcast_shapes(*(index.shape for index in given.values()))
     kept = [axis for axis in range(x.rank) if axis not in given]
@@ -119,3 +119,14 @@ def _scatter_reduce(
     if combine is None or not include_self:
         raise g.GraphError(f"no atomic operation is {reduce} with include_self={include_self}")
     return _scattered(x, dim, index, values, combine)
+
+
+@lowers(aten.masked_scatter)
+def _masked_scatter(result: Result, x: Node, mask: Node, source: Node) -> Node:
+    """As models put an image's embeddings in the places of its tokens."""
+    if source.size.constant == 0:
+        raise g.GraphError("it scatters from an empty tensor")
+    mask = g.broadcast_to(mask, result.shape)
+    counts = g.cumsum(g.cast(g.reshape(mask, (mask.size,)), i64), 0)
+    places = g.reshape(g.maximum(counts - 1, 0), result.shape)
+    return g.where(mask, g.gather(g.reshape(source, (source.size,)), [places]), x)

@@ -187,3 +187,15 @@ def _select_scatter(result: Result, x: Node, part: Node, dim: int, index: Size) 
     places = g.indices(x.shape, Coord(g.axis_of(dim, x.rank)))
     is_chosen = g.equal(places, as_node(_from_the_end(index, x.shape[dim]), i64))
     return g.where(is_chosen, g.cast(g.expand_dims(part, dim), x.dtype), x)
+
+
+@lowers(aten.diagonal_scatter)
+def _diagonal_scatter(
+    result: Result, x: Node, part: Node, offset: int = 0, dim1: int = 0, dim2: int = 1
+) -> Node:
+    if part.size == ZERO:
+        return x
+    row, column = Coord(dim1 % x.rank), Coord(dim2 % x.rank)
+    index = [*(c for c in coords(x.rank) if c not in (row, column)), column if offset < 0 else row]
+    diagonal = g.view(g.cast(part, x.dtype), x.shape, index, partial=True)
+    return g.where(g.equal(g.indices(x.shape, column - row), fixed(offset)), diagonal, x)

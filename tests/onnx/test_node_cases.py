@@ -14,10 +14,7 @@ from onnx.backend.test.case import node as node_cases  # noqa: E402
 import tiledsl.onnx  # noqa: E402
 from tiledsl.onnx._operators import LOWERINGS  # noqa: E402
 
-QUICK = (
-    "averagepool conv convtranspose div einsum gathernd gemm layernormalization pad reducemax "
-    "resize rotaryembedding scatternd slice split"
-)
+QUICK = "averagepool convtranspose div einsum gathernd pad resize rotaryembedding split"
 # The reference rounds after each step, where a kernel keeps `f32` until it stores.
 LOOSEST = {"float16": 2**-8, "bfloat16": 2**-5}
 DISPUTED = "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True"

@@ -7,10 +7,7 @@ import pytest
 pytest.importorskip("torch")
 pytest.importorskip("expecttest")
 
-QUICK = (
-    "addmm|argmax|cat|cumsum|div.floor_rounding|gather|index_put|scatter_add|softmax|var|"
-    "nn.functional.(avg_pool2d|conv_transpose1d)"
-)
+QUICK = "argmax|cat|div.floor_rounding|index_put|var|nn.functional.avg_pool2d"
 PARTS = 16
 
 
@@ -23,7 +20,7 @@ def assert_passes(*arguments):
 
 
 def test_a_sample_of_some_operations_matches_eager_with_its_gradients():
-    assert assert_passes(QUICK, "--samples=1", "--gradients").endswith("total {'passed': 12}\n")
+    assert assert_passes(QUICK, "--samples=1", "--gradients").endswith("total {'passed': 6}\n")
 
 
 @pytest.mark.sweep

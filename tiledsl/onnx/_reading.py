@@ -184,7 +184,7 @@ class _Reader:
         context.ir_version, context.opset_imports = onnx.IR_VERSION, {node.domain: self.opset}
         try:
             checker.check_node(node, context)
-        except checker.ValidationError as error:
+        except (checker.ValidationError, UnicodeDecodeError) as error:
             raise ModelError(f"{step} is invalid: {error}") from error
 
     def _attribute(self, attribute: onnx.AttributeProto) -> Any:

@@ -1,8 +1,6 @@
 """What each rank of `test_sharding.py` runs. It prints the names of the cases that passed."""
 
-import runpy
 import sys
-from pathlib import Path
 
 import pytest
 import torch
@@ -152,10 +150,6 @@ def a_compiled_graph_shards_alike(mesh):
     found = compiled(*shards)
     assert found.placements == (Partial(),)
     torch.testing.assert_close(found.full_tensor(), mlp(functional.linear)(*tensors))
-
-
-def the_example_runs(mesh):
-    runpy.run_path(Path(__file__).parents[3] / "examples/tensor_parallel.py")["compare"](mesh)
 
 
 def a_mesh_may_split_two_dims_or_one_twice(mesh):

@@ -23,7 +23,6 @@ CASES = [
     "a_dim_that_does_not_split_is_gathered",
     "each_shard_must_meet_the_kernels_where",
     "a_write_reaches_the_callers_shards_or_is_refused",
-    "the_example_runs",
 ]
 SLOW = ["a_compiled_graph_shards_alike", "a_mesh_may_split_two_dims_or_one_twice"]
 

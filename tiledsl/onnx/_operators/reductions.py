@@ -161,6 +161,8 @@ def _lp_norm(at: Context, x: Node, *, axis: int, p: int) -> Node:
 
 @lowers("LRN")
 def _lrn(at: Context, x: Node, *, size: int, alpha: float, beta: float, bias: float) -> Node:
+    if size < 1:
+        raise g.GraphError(f"it sums over {size} channels")
     wide = g.moveaxis(g.widened(x), 1, -1)
     near = g.windows(wide * wide, [size], [1], [((size - 1) // 2, size // 2)], [1])
     y = wide / g.power(g.sum(near, -1) * (alpha / size) + bias, beta)

@@ -46,8 +46,8 @@ def _along(at: Context, x: Node, places: Node, axis: int) -> list[Node]:
 def _tuples(at: Context, x: Node, places: Node, batch: int) -> list[Node]:
     """The last axis of `places` holds the indices along the axes after the first `batch`."""
     stop = batch + at.sizes.fixed(places.shape[g.axis_of(-1, places.rank)])
-    if stop > x.rank:
-        raise GraphError(f"{places} holds too many indices for {x}")
+    if stop > x.rank or not 0 <= batch < places.rank:
+        raise GraphError(f"{places} cannot index {x} after {batch} axes")
     outer, inner = places.shape[:-1], x.shape[stop:]
     shape = (*outer, *inner)
 
@@ -77,7 +77,7 @@ def _one_hot(at: Context, places: Node, depth: Node, values: Node, *, axis: int)
 
 @lowers("Trilu")
 def _trilu(at: Context, x: Node, k: Node | None = None, *, upper: int) -> Node:
-    above = g.indices(x.shape[-2:], Coord(1) - Coord(0))
+    above = g.indices(x.shape, Coord(g.axis_of(-1, x.rank)) - Coord(g.axis_of(-2, x.rank)))
     diagonal = g.reshape(k, ()) if k else g.full((), 0, i64)
     return g.where(above >= diagonal if upper else above <= diagonal, x, 0)
 

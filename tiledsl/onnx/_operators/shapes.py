@@ -71,6 +71,7 @@ def _steps(at: Context, distance: Expr, step: int) -> Expr:
 
 @lowers("EyeLike")
 def _eye_like(at: Context, x: Node, *, k: int, dtype: int | None = None) -> Node:
+    at.sizes.match(x.rank, 2, "the rank and 2")
     on_diagonal = g.equal(g.indices(x.shape, Coord(1) - Coord(0)), k)
     return g.cast(on_diagonal, dtype_of(dtype) if dtype else x.dtype)
 

@@ -39,8 +39,8 @@ class _Sliding:
     auto_pad: str
 
     @staticmethod
-    def of(x: Node, given: Window, taps: Sequence[int] = ()) -> _Sliding:
-        rank, taps = x.rank - 2, taps or given.get("kernel_shape", ())
+    def of(x: Node, given: Window) -> _Sliding:
+        rank, taps = x.rank - 2, given.get("kernel_shape", ())
         strides, dilations = given.get("strides", [1] * rank), given.get("dilations", [1] * rank)
         auto_pad, none = given.get("auto_pad", "NOTSET"), [0] * 2 * rank
         sides = ix.sizes(given.get("pads", none) if auto_pad == "NOTSET" else none)
@@ -88,6 +88,11 @@ class _Sliding:
         return g.windows(x, self.taps, self.strides, padding, self.dilations, fill)
 
 
+def _of_filters(at: Context, x: Node, weight: Node, given: Window) -> _Sliding:
+    at.sizes.match(x.rank, weight.rank, "the ranks of the input and the filters")
+    return _Sliding.of(x, {**given, "kernel_shape": list(map(at.sizes.fixed, weight.shape[2:]))})
+
+
 @lowers("Conv")
 def convolution(
     at: Context,
@@ -98,7 +103,7 @@ def convolution(
     group: int,
     **sliding: Unpack[Window],
 ) -> Node:
-    how = _Sliding.of(x, sliding, list(map(at.sizes.fixed, weight.shape[2:])))
+    how = _of_filters(at, x, weight, sliding)
     at.sizes.match(x.shape[1], weight.shape[1] * group, "the channels of the input and the filters")
     y = g.convolution(x, weight, how.strides, how.padding(at, x.shape[2:]), how.dilations, group)
     return y + along(bias, 1, y.rank) if bias else y
@@ -116,9 +121,11 @@ def _transposed_convolution(
     output_shape: Sequence[int] = (),
     **sliding: Unpack[Window],
 ) -> Node:
-    how = _Sliding.of(x, sliding, list(map(at.sizes.fixed, weight.shape[2:])))
+    how = _of_filters(at, x, weight, sliding)
     at.sizes.match(x.shape[1], weight.shape[0], "the channels of the input and the filters")
     rank, pixels, cropped = len(how.taps), [], []
+    if any(0 < len(each) < rank for each in (output_padding, output_shape)):
+        raise GraphError(f"the output's padding or shape does not fit {x}")
     for axis, (size, reach, stride) in enumerate(
         zip(x.shape[2:], how.reaches, how.strides, strict=True)
     ):

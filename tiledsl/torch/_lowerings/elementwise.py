@@ -92,7 +92,7 @@ def _sub(result: Result, a: Operand, b: Operand, alpha: Any = 1) -> Any:
     return as_node(a, result.dtype) - _scaled(result, b, alpha)
 
 
-@lowers(aten.div)
+@lowers(aten.div, aten.true_divide)
 def _div(result: Result, a: Operand, b: Operand, rounding_mode: str | None = None) -> Node:
     a, b = as_node(a, result.dtype), as_dtype(b, result.dtype)
     if rounding_mode == "floor":

@@ -37,7 +37,7 @@ def _gather(result: Result, x: Node, dim: int, index: Node, sparse_grad: bool = 
 def _subscripts(x: Node, indices: Indices) -> list[Node]:
     """NumPy's rule: the axes of the tensors stand in their place if adjacent, and else first."""
     given = {axis: index for axis, index in enumerate(indices) if index is not None}
-    if any(index.dtype in (bool_, i64, u8) for index in given.values()):
+    if any(index.dtype in (bool_, u8) for index in given.values()):
         raise g.GraphError("it selects by a mask")
     common = g.broadcast_shapes(*(index.shape for index in given.values()))
     kept = [axis for axis in range(x.rank) if axis not in given]

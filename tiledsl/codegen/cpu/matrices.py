@@ -111,12 +111,8 @@ class Matrix:
 
     def _unturned(self) -> Matrix:
         """The same matrix, as the tile that a transposing view takes it from."""
-        view, rank = self.tiles.inlined.get(self.value), self.value.rank
-        if isinstance(view, ops.View) and permutation(view) == (
-            *range(rank - 2),
-            rank - 1,
-            rank - 2,
-        ):
+        view, last = self.tiles.inlined.get(self.value), self.value.rank - 1
+        if isinstance(view, ops.View) and permutation(view) == (*range(last - 1), last, last - 1):
             return replace(self, value=view.source, transposed=not self.transposed)._unturned()
         return self
 

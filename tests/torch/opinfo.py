@@ -67,9 +67,14 @@ def verdict(op, sample, dtype, dynamic):
         return "untraced"
     try:
         found = outcome(traced(ours(True), ours(False), decompositions=decompositions()), tensors)
-        assert_close(found, wanted, dtype)
+        try:
+            assert_close(found, wanted, dtype)
+        except AssertionError:
+            # Eager rounds too, and after every step.
+            exact = outcome(call, [t.double() if t.is_floating_point() else t for t in tensors])
+            assert_close(found, [a.to(b.dtype) for a, b in zip(exact, wanted, strict=True)], dtype)
     except FallbackError as error:
-        return "fallback", str(error).split()[6]
+        return "fallback", str(error).splitlines()[1]
     except Exception as error:
         try:
             assert_close(outcome(traced(theirs), tensors), wanted, dtype)
@@ -117,6 +122,11 @@ def main():
     parser.add_argument("--dynamic", action="store_true")
     options = parser.parse_args()
     warnings.simplefilter("ignore")
+    with torch.backends.cudnn.flags(enabled=False):
+        report(options)
+
+
+def report(options):
     chosen = [
         op
         for op in op_db

@@ -166,6 +166,9 @@ def mod(expr: Expr, divisor: Expr, domain: Shape = ()) -> Expr:
     _, rest = _multiples(expr, divisor)
     if within(rest, divisor, domain):
         return rest
+    match rest:
+        case Apply(Operator.FLOORDIV, left, right) if within(left, right * divisor, domain):
+            return rest
     is_remainder = isinstance(rest, Apply) and rest.operator is Operator.MOD
     if is_remainder and isinstance(rest, Apply) and exact_quotient(rest.right, divisor):
         return mod(rest.left, divisor, domain)

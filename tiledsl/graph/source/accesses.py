@@ -8,7 +8,7 @@ and can go by a copy engine. Only what is left over is computed in the kernel:
 
 from __future__ import annotations
 
-from collections.abc import Container
+from collections.abc import Container, Sequence
 from dataclasses import dataclass
 
 from tiledsl.graph import indexing as ix
@@ -41,6 +41,10 @@ class Access:
         return f"{self.array}[{', '.join(self.subscripts) or '()'}]"
 
     @property
+    def where(self) -> str:
+        return f"where={' & '.join(self.tests)}"
+
+    @property
     def arguments(self) -> str:
         """The first two of `tile.load` and its like."""
         return f"{self.array}, {tupled('slice(None)' if s == ':' else s for s in self.subscripts)}"
@@ -69,9 +73,16 @@ def access(
     while unknown := [a for a in ix.slopes(address()) if a and _range(a, domain) is None]:
         among = {a for a, i in enumerate(index) if i.axes & ix.product(unknown[0]).axes}
         apart |= among
-    tiles.parameters.indices += [address(), *(index[axis] for axis in sorted(apart))]
-    slopes = ix.slopes(address())
     found = [_Axis(index[axis], node.shape[axis], strides[axis]) for axis in sorted(apart)]
+    return access_at(tiles, owner, address(), role, having, found)
+
+
+def access_at(
+    tiles: Tiles, owner: Node, address: Expr, role: str, having: Axes, apart: Sequence[_Axis] = ()
+) -> Access:
+    """By the address in the memory of `owner`, to which the axes that stand `apart` add."""
+    tiles.parameters.indices += [address, *(axis.subscript for axis in apart)]
+    domain, slopes, found = tiles.domain.shape, ix.slopes(address), list(apart)
     for atoms, slope in slopes.items():
         if atoms and (size := _range(atoms, domain)) is not None:
             found.append(_Axis(atoms[0], size, slope, isinstance(atoms[0], Coord)))

@@ -79,5 +79,5 @@ def _scattering(body: Body, node: Scatter) -> str:
         places[axis] = body.as_index(body.spread(body.integers(places[axis]), axes))
     found = access(body, body.partition, node, tuple(places), "InOut", guarded)
     function = _ATOMICS[node.primitive] if node.primitive else "store"
-    where = f", where={' & '.join(found.tests)}" if found.tests else ""
+    where = f", {found.where}" if found.tests else ""
     return f"tile.{function}({found.arguments}, {values.text}{where})"

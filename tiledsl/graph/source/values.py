@@ -11,7 +11,7 @@ from tiledsl.graph.groups import Group
 from tiledsl.graph.layouts import base_of
 from tiledsl.graph.maps import index_of
 from tiledsl.graph.partition import Partition
-from tiledsl.graph.source.accesses import access
+from tiledsl.graph.source.accesses import Access, access, access_at
 from tiledsl.graph.source.domains import Domain
 from tiledsl.graph.source.tiles import Axes, Term, Tiles, literal
 from tiledsl.ir import primitives as prim
@@ -71,8 +71,27 @@ class Body(Tiles):
         """Those of these members that other kernels need."""
         terms = {node: self.member(node) for node in members if node in self.partition.stored}
         for node, term in terms.items():
-            found = access(self, self.partition, node, self.element(node), "Out", having=axes)
-            self.code.add(f"{found.subscripted} = {self.among(self.typed(term), found.axes)}")
+            found = self._destination(node, axes)
+            value = self.among(self.typed(term), found.axes)
+            if not found.tests:
+                self.code.add(f"{found.subscripted} = {value}")
+                continue
+            with self.scope('with tile.unchecked("each position has an element of its own")'):
+                self.code.add(f"tile.store({found.arguments}, {value}, {found.where})")
+
+    def _destination(self, member: Node, axes: Axes) -> Access:
+        """The checker can prove a store only if its address is linear, whatever the sizes."""
+        layouts, owner = self.partition.layouts, self.partition.owner(member)
+        strides, index = layouts.memory_strides(owner), self.element(member)
+        if (owner.shape, strides) == (member.shape, layouts.strides(member)):
+            # Sizes that are sums can hide that the element's index adds up to its position again.
+            return access_at(self, owner, self.positions[member], "Out", axes)
+        is_linear = ix.as_strides(
+            ix.address(index, strides, self.domain.shape), len(self.domain.shape)
+        )
+        return access(
+            self, self.partition, member, index, "Out" if is_linear else "InOut", having=axes
+        )
 
     def subscript(self, node: Node, index: ix.Indices, size: Expr, is_loose: bool = False) -> Expr:
         """The value of an integer tensor, as an index into an axis of this size."""

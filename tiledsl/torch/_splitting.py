@@ -102,7 +102,8 @@ class _Splitter:
         # Arithmetic on sizes, checks of them and views compute nothing of the model.
         touches = tensors_of(node) or any(map(tensors_of, node.all_input_nodes))
         is_check = node.target is aten._assert_tensor_metadata.default
-        if touches and not (is_view(node) or is_check or node.target is operator.getitem):
+        is_idle = not touches or is_view(node) or is_check or node.target is operator.getitem
+        if not (is_idle or _calls_a_kernel(node)):
             self._split.fallbacks.append(Fallback(str(node.target), reason))
 
     def _is_pending(self, node: fx.Node) -> bool:
@@ -172,6 +173,13 @@ class _Splitter:
                 with_strides, (result, [*map(self._integer, value.stride())])
             )
         return result
+
+
+def _calls_a_kernel(node: fx.Node) -> bool:
+    """One of the user's own. If it writes to an argument, torch passes it to another operator."""
+    return any(
+        getattr(each, "namespace", "") == "tiledsl" for each in (node.target, *node.args[:1])
+    )
 
 
 def _evaluator(expr: Expr, symbols: list[Sym]) -> Callable[..., int]:

@@ -9,7 +9,6 @@ from tiledsl import graph as g
 from tiledsl.graph import GraphError, Node
 from tiledsl.graph import indexing as ix
 from tiledsl.ir.expr import ONE, ZERO, Coord, Expr
-from tiledsl.onnx._operators.attention import as_attention
 from tiledsl.onnx._operators.table import Context, lowers, unsupported
 
 Labels = list[str]
@@ -21,7 +20,7 @@ def matmul(at: Context, a: Node, b: Node) -> Node:
         at.sizes.match(a.shape[-1], b.shape[-min(2, b.rank)], "the inner sizes")
         at.sizes.broadcast_shape(a.shape[:-2], b.shape[:-2])
     if a.dtype.is_float or min(a.rank, b.rank) < 2:
-        return as_attention(a, b, at.softmaxes) or g.matmul(a, b)
+        return g.matmul(a, b)
     return g.sum(g.expand_dims(a, -2) * g.expand_dims(g.transpose(b), -3), -1)
 
 

@@ -84,7 +84,7 @@ def _scanning(scan: Callable[[Node, int], Node], identity: int) -> Lowering:
     return lowering
 
 
-def _over_an_axis(function: Callable[[Node, int], Node]) -> Callable[..., Node]:
+def _over_an_axis(function: Callable[[Node, int], Node]) -> Lowering:
     def lowering(at: Context, x: Node, *, axis: int) -> Node:
         axis = g.axis_of(axis, x.rank)
         if at.opset >= 13 or axis == x.rank - 1:
@@ -110,15 +110,8 @@ LOWERINGS.update(
     GlobalMaxPool=lambda at, x: g.max(x, range(2, x.rank), keepdims=True),
     Hardmax=_over_an_axis(_hardmax),
     LogSoftmax=_over_an_axis(g.log_softmax),
+    Softmax=_over_an_axis(g.softmax),
 )
-
-
-@lowers("Softmax")
-def _softmax(at: Context, x: Node, *, axis: int) -> Node:
-    weights = _over_an_axis(g.softmax)(at, x, axis=axis)
-    if g.axis_of(axis, x.rank) == x.rank - 1:
-        at.softmaxes[weights] = x
-    return weights
 
 
 @lowers("LayerNormalization")

@@ -55,8 +55,6 @@ class Context:
     scalars: Scalars
     lookups: list[tuple[Node, Expr]] = field(default_factory=list)
     """Tensors of indices, each with the length of the axis that it indexes."""
-    softmaxes: dict[Node, Node] = field(default_factory=dict)
-    """What each softmax along the last axis was taken of."""
     opset: int = 0
     results: int = 0
     """How many outputs the node has."""

@@ -91,6 +91,13 @@ def _tokens(model: Any, *shape: int) -> torch.Tensor:
 
 
 def forward(model: Any, batch: int, tokens: int, images: int) -> Work:
+    """Under `torch.compile`, transformers spells out a mask even if nothing is padded, and that
+    keeps torch from its fastest attention. It makes none for an attention that it does not know."""
+    from transformers import AttentionInterface
+    from transformers.integrations.sdpa_attention import sdpa_attention_forward
+
+    AttentionInterface.register("unmasked", sdpa_attention_forward)
+    model.config._attn_implementation = "unmasked"
     if model.main_input_name == "pixel_values":
         pixels = torch.randn(images, 3, 224, 224, generator=torch.Generator().manual_seed(0))
         return Work(

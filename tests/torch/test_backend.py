@@ -190,6 +190,13 @@ def test_a_row_is_written_into_a_cache_without_copying_the_cache():
     assert tile.torch.report(function, cache, *arguments).bytes_moved < 100
 
 
+def test_weights_may_start_at_any_byte_as_those_mapped_from_a_file_do():
+    weight, x = torch.randn(40, 24), torch.randn(9, 24)
+    memory = bytearray(b"odd" + weight.numpy().tobytes())
+    mapped = torch.frombuffer(memory, dtype=torch.float32, offset=3).view(40, 24)
+    assert_close(strictly(functional.linear)(x, mapped), x @ weight.T)
+
+
 def test_an_index_out_of_range_is_an_error_on_the_cpu():
     with pytest.raises(tile.ExecutionError, match="an index is out of range"):
         strictly(functional.embedding)(torch.tensor([1, 5]), torch.ones(5, 3))

@@ -21,7 +21,7 @@ from tiledsl.runtime.arguments import Call
 from tiledsl.runtime.arrays import NUMPY, Library, View, view_of
 from tiledsl.runtime.kernel import TargetName
 from tiledsl.runtime.memo import Memo
-from tiledsl.runtime.processors import Processor, choose_processor
+from tiledsl.runtime.processors import Host, Processor, choose_processor
 
 _MOST_SIZES = 256
 
@@ -76,6 +76,10 @@ class Program:
             values = dict(zip(self.symbols, sizes, strict=True))
             value = functools.cache(lambda expr: expr.evaluate(values))
             offsets = dict(zip(given, misaligned or (), strict=False))
+            if isinstance(device.processor, Host):
+                # Weights that are mapped from a file may start at any byte. A CPU's code reads
+                # those as it does any array that is aligned only to its elements.
+                offsets = {node: node.dtype.itemsize for node, n in offsets.items() if n}
             return Launches(device.fusion, given, offsets, value, device.processor, library)
 
         return self._launches.get((library, sizes, misaligned), build).run(addresses, replays)

@@ -16,7 +16,7 @@ from tiledsl.capability.target import MatrixUnit, Target, fastest, narrowed
 from tiledsl.capability.vocabulary import Fact
 from tiledsl.errors import Diagnostic, TargetError
 from tiledsl.ir import ops, traversal
-from tiledsl.ir.dtypes import DType, f32
+from tiledsl.ir.dtypes import DType, bf16, f8e8m0, f16, f32
 from tiledsl.ir.ops import Precision
 
 
@@ -69,6 +69,21 @@ def matrix_unit(dot: ops.Dot, target: Target) -> MatrixUnit | None:
 def is_bound(dot: ops.Dot, target: Target) -> bool:
     """Whether its `requires` rules out plain multiply-adds."""
     return not Product.of(dot).allowed_on((), target)
+
+
+def widening(dot: ops.Dot, target: Target) -> DType | None:
+    """The dtype as which a GPU multiplies 8-bit floats, if it has no unit that sums them right."""
+    product = Product.of(dot)
+    is_narrow = product.a.is_float and product.a.bits == 8 and f8e8m0 not in (product.a, product.b)
+    if not is_narrow or target.warp_size == 1 or is_bound(dot, target):
+        return None
+    unit = _best_unit(product, target)
+    if unit and (unit.precision is not Precision.FAST or dot.precision is Precision.FAST):
+        return None
+    # Either holds them all. A chip with such a unit converts to `f16` in one instruction, and
+    # another's unit may flush the subnormals of `f16`.
+    options = (dataclasses.replace(product, a=x, b=x) for x in ((f16,) if unit else (bf16, f16)))
+    return next((wide.a for wide in options if _best_unit(wide, target)), None)
 
 
 @functools.lru_cache(maxsize=1024)
@@ -146,7 +161,9 @@ def _judge(dot: ops.Dot, target: Target) -> Iterator[Diagnostic]:
     if not product.allowed_on((), target):
         yield _refusal(product, target, advice)
     elif target.matrix_units and not product.shuns_units:
-        message = f"{target} has no matrix unit for {product}, so this dot uses multiply-adds"
+        wide = widening(dot, target)
+        instead = f"widens its factors to {wide}" if wide else "uses multiply-adds"
+        message = f"{target} has no matrix unit for {product}, so this dot {instead}"
         yield Diagnostic("capability", message, severity="note", help=advice)
 
 

@@ -15,7 +15,7 @@ from tiledsl.errors import TargetError
 from tiledsl.explain import wording
 from tiledsl.explain.instructions import Describer
 from tiledsl.explain.model import Forecast, GridReport, Picture, by_line
-from tiledsl.explain.products import dense_fallbacks
+from tiledsl.explain.products import dense_fallbacks, widenings
 from tiledsl.explain.timeline import sketch
 from tiledsl.ir import ops
 from tiledsl.ir.traversal import walk
@@ -51,7 +51,10 @@ def _grid(
     return GridReport(
         grid.at,
         wording.forecast_facts(forecast) | _schedule(made, target) | _resources(made, target),
-        by_line([*remarks, *dense_fallbacks(kernel, grid, target)], grid.at),
+        by_line(
+            [*remarks, *dense_fallbacks(kernel, grid, target), *widenings(kernel, grid, target)],
+            grid.at,
+        ),
         forecast,
         sketch(made.prepared.consumer, made.schedule.warps, target),
         tuple(_pictures(made, target))[:_MOST_PICTURES],

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from tiledsl.capability import MatrixUnit, Target, matrix_unit
+from tiledsl.capability.matching import widening
 from tiledsl.capability.target import fastest
 from tiledsl.codegen.gpu.backend import GpuBackend
 from tiledsl.codegen.gpu.staged import UnitDot
@@ -35,6 +36,18 @@ def dense_fallbacks(kernel: ops.Kernel, grid: ops.Grid, target: Target) -> Itera
             elif not _is_of_matrices(op):
                 reason = _NO_MATRICES
             yield Remark(op.at, "dot: its 2:4 factor is multiplied as a dense one", reason)
+
+
+def widenings(kernel: ops.Kernel, grid: ops.Grid, target: Target) -> Iterator[Remark]:
+    places = {op.at for op in walk(grid.body) if isinstance(op, UnitDot)}
+    for op in walk(kernel.body):
+        if isinstance(op, ops.Dot) and op.at in places and (dtype := widening(op, target)):
+            reason = (
+                f'the unit for {op.a.dtype} drops low bits of a sum, so it needs precision="fast"'
+                if matrix_unit(op, target)
+                else no_unit(op, target)
+            )
+            yield Remark(op.at, f"dot: its factors are widened to {dtype}", reason)
 
 
 def _is_of_matrices(dot: ops.Dot) -> bool:

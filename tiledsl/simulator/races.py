@@ -208,7 +208,7 @@ class Shadow:
         """A load may still be reading after its warp has signalled, unless that has fenced it."""
         for unit, reads in self._reads.items():
             cells = _cells(rows, size, unit)
-            for warp in np.flatnonzero(reads.latest):
+            for warp in np.flatnonzero(reads.latest).tolist():
                 if (times := reads.times[warp].take(cells)).any():
                     readers = reads.agents[warp].take(cells)
                     wrong = knows.of(readers) < self._clocks.next_fence(warp, times)

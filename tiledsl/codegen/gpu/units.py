@@ -6,13 +6,13 @@ from collections.abc import Callable, Collection
 from dataclasses import replace
 
 from tiledsl.capability import MatrixUnit, Target, is_bound, matrix_unit
+from tiledsl.capability.matching import widening
 from tiledsl.codegen.gpu.compression import Repacked, compress
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.codegen.gpu.swapping import carry_transposed
 from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.builder import Builder
-from tiledsl.ir.dtypes import f16
 from tiledsl.ir.expr import ONE, Sym
 from tiledsl.ir.traversal import rewrite, walk
 
@@ -48,10 +48,9 @@ def assign_units(
     def placed(op: ops.Dot) -> list[ops.Op] | None:
         unit = matrix_unit(op, usable) or matrix_unit(op, target)
         is_matrix = op.result.rank == 2 and ONE not in (*op.a.shape, *op.b.shape)
-        if unit and _loses_bits(op, unit) and not is_bound(op, target):
-            # Every 8-bit float that a unit takes is also an `f16`, whose unit sums in true `f32`.
+        if dtype := widening(op, usable):
             b = Builder(op.at)
-            wide = replace(op, a=b.cast(op.a, f16), b=b.cast(op.b, f16))
+            wide = replace(op, a=b.cast(op.a, dtype), b=b.cast(op.b, dtype))
             return [*b.ops, *(placed(wide) or [wide])]
         if unit and is_matrix and (used := driven(unit)):
             return _on_unit(op, used)

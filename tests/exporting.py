@@ -142,7 +142,7 @@ class WithMockDriver(Exported):
             builder.import_symbol(name, ctypes.cast(callback, ctypes.c_void_p).value)
         llvm.initialize_native_target()
         llvm.initialize_native_asmprinter()
-        self._jit = llvm.create_lljit_compiler()
+        self._jit = llvm.create_lljit_compiler(use_jit_link=True)
         self._linked = builder.export_symbol(self.symbol).link(self._jit, "exported")
         self.bind(self._linked[self.symbol])
 

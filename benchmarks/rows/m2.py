@@ -13,7 +13,7 @@ def forward(name, dtype):
 
 
 def cases():
-    options = torch.float32, "default", ("eager", model_cases.INDUCTOR), HostTimer(0.15, 0.05)
+    options = torch.float32, "default", ("eager", model_cases.INDUCTOR), HostTimer(0.15)
     setups = {name: model_cases.Setup(partial(forward, name), *options) for name in models.NAMES}
     return model_cases.cases(setups)
 

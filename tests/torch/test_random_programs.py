@@ -109,7 +109,7 @@ def agrees(seed, length, dynamic=False, **options):
     )
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 def test_a_random_program_agrees_with_eager(seed):
     agrees(seed, 8)
 

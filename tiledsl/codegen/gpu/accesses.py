@@ -61,7 +61,7 @@ def vector_width(access: PaddedAccess, facts: Facts, bounds: Bounds) -> int:
     period = 0
     if isinstance(subscript, Apply) and subscript.operator is Operator.MOD:
         # A remainder runs on between multiples of its divisor.
-        subscript, period = subscript.left, subscript.right.constant or 1
+        period, subscript = subscript.right.constant or 1, subscript.left
     along = subscript.split(coord) if isinstance(subscript, Expr) else None
     others = (s for a, s in enumerate(access.index) if a != storage.unit_axis)
     if (

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import gc
 import itertools
 import multiprocessing
 import os
@@ -62,6 +63,8 @@ def _prepare(setup: Setup) -> tuple[float, float, dict[str, float]]:
     """Gives our error and eager's against a wider dtype, and each compiler's peak memory."""
     wider = torch.float32 if setup.dtype.itemsize < 4 else torch.float64
     expected, work = setup.work(wider).eager().cpu(), setup.work(setup.dtype)
+    # The wider model must not count toward anyone's peak.
+    gc.collect()
     _contenders["eager"], peaks = work.eager, {}
     allowed = relative_error(work.eager().cpu(), expected)
     for name, backend in BACKENDS.items():

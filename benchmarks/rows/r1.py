@@ -65,7 +65,9 @@ def cases() -> Iterator[Case]:
     yield case("swapped grid axes", with_swapped_axes)
     yield case("a helper for the loop's body", with_helper)
     yield case("another epilogue", with_epilogue, finish=lambda c: c.relu() ** 2)
-    # The work differs from the original's by under 0.1%.
+    # The work differs from the original's by under 0.2%.
+    yield case("4091x4080x4112", kernels.matmul, gpu.normal(4091, 4112), gpu.normal(4112, 4080))
+    # Here every other row of the right matrix also starts within a sector of the cache.
     yield case("4091x4088x4112", kernels.matmul, gpu.normal(4091, 4112), gpu.normal(4112, 4088))
 
 

@@ -46,7 +46,7 @@ from tiledsl.codegen.gpu.staged import (
 from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.dtypes import DType
-from tiledsl.ir.expr import Sym
+from tiledsl.ir.expr import ONE, Sym
 from tiledsl.ir.pruning import has_effect, prune
 from tiledsl.ir.simplify import is_zero, permutation, written_memory
 from tiledsl.ir.traversal import (
@@ -61,6 +61,7 @@ from tiledsl.ir.traversal import (
 )  # fmt: skip
 from tiledsl.ir.types import Value
 
+_WORD_BYTES = 4
 _LEAST_ASYNC_BYTES, _WARP_COPY_BYTES = 2048, 128
 """The least that is worth copying asynchronously, and that one warp can copy so."""
 
@@ -132,6 +133,11 @@ class _Pipeliner:
         for dot in self.dots:
             for operand in (dot.a, dot.b):
                 self._prefetch(operand)
+        self._by_rows = len(self.dots) > 1 and any(
+            home is None and not is_from_memory(tile, self._made) for tile, home in self._homes
+        )
+        for loop in (op for op in walk(region) if isinstance(op, ops.Loop) and not self._by_rows):
+            self._prefetch_row_scales(loop.body)
 
     def _factor(self, value: Value, summed: int) -> tuple[Value, bool]:
         """The value from which the unit reads a factor, and whether it reads it transposed."""
@@ -202,6 +208,20 @@ class _Pipeliner:
                 if sizes(value.shape)[along] * value.dtype.itemsize % 32 == 0:
                     self._acquire(value, replace(value), along, is_factor=False)
 
+    def _prefetch_row_scales(self, body: ops.Region) -> None:
+        """A word for each row of a product is too little for a box, but comes from as far away."""
+        shapes = {(op.result.shape[0], ONE) for op in body.ops if isinstance(op, UnitDot)}
+        for load in (op for op in body.ops if isinstance(op, ops.Load) and op in self._loadable):
+            value, access = load.result, load.access
+            assert isinstance(access, PaddedAccess)
+            is_plain = is_zero(self._made.get(load.fill)) and value not in self._acquires
+            if value.shape in shapes and value.dtype.itemsize == _WORD_BYTES and is_plain:
+                ring = Ring((Buffer(value.dtype, sizes(value.shape), 0),), 1, Filler.ASYNC_COPIES)
+                self._acquires[value] = Acquire(
+                    (shared := replace(value),), ring, ((),), at=load.at
+                )
+                self._accesses[shared] = access
+
     def _acquire(self, value: Value, shared: Value, contiguous: int, is_factor: bool) -> bool:
         load = self._made.get(value)
         if not isinstance(load, ops.Load) or load not in self._loadable or value in self._acquires:
@@ -239,10 +259,6 @@ class _Pipeliner:
             if isinstance(op, UnitDot):
                 (a, a_transposed), (b, b_transposed) = self._factors[op]
                 flying = replace(op.result)
-                by_rows = len(self.dots) > 1 and any(
-                    home is None and not is_from_memory(tile, self._made)
-                    for tile, home in self._homes
-                )
                 issue = Issue(
                     flying,
                     a,
@@ -250,7 +266,7 @@ class _Pipeliner:
                     op.acc,
                     op.unit,
                     (a_transposed, b_transposed),
-                    by_rows=by_rows,
+                    by_rows=self._by_rows,
                     places=self._places.get(op),
                     at=op.at,
                 )

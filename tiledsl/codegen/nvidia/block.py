@@ -62,6 +62,9 @@ class NvidiaBlock(BlockBuilder):
         fetched = {op.source for op in consumer if isinstance(op, Fetch)}
         fetched |= {factor for op in issues for factor in (op.a, op.b)}
         fetched |= {op.places for op in consumer if isinstance(op, Issue) and op.places}
+        self._only_fetched = fetched - {
+            v for op in consumer if isinstance(op, Issue) for v in op.inputs
+        }
         self._fetched = {
             op.ring for op in acquires if fetched.intersection(op.results) or any(op.clips)
         }
@@ -138,7 +141,7 @@ class NvidiaBlock(BlockBuilder):
             case Fill(ring):
                 self._rings[ring].fill(ctx, op)
             case Acquire(_, ring):
-                self._rings[ring].acquire(ctx, op)
+                self._rings[ring].acquire(ctx, op, not self._only_fetched.issuperset(op.results))
             case Release(ring):
                 self._rings[ring].release(ctx, ring in self._fetched)
             case Stage():

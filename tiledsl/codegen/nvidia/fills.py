@@ -20,8 +20,8 @@ from tiledsl.ir.dtypes import i32
 from tiledsl.ir.expr import Coord, Sym, as_expr
 from tiledsl.ir.traversal import substitute
 
-_LOADS_IN_FLIGHT = 16
-"""What a producer's thread has registers for, where it copies a tile itself."""
+_REGISTERS_IN_FLIGHT = 32
+"""What a producer's thread has to spare, where it copies a tile itself."""
 _FIRST_ROW = Sym("fill#row")
 
 
@@ -79,11 +79,8 @@ def copy_by_loads(ctx: Context, access: PaddedAccess, shared: Swizzled) -> None:
     along = contiguous_axis(access, ctx.facts)
     across = 1 - (shared.contiguous if along is None else along)
     size, length = shared.shape[across], shared.shape[1 - across]
-    budget = (
-        _LOADS_IN_FLIGHT
-        * threads.count
-        * max(vector_width(access, ctx.facts, ctx.indices.bounds) // 2, 1)
-    )
+    packed = min(vector_width(access, ctx.facts, ctx.indices.bounds), 4 // shared.dtype.itemsize)
+    budget = _REGISTERS_IN_FLIGHT * threads.count * max(packed, 1)
     height = max(
         n for n in range(1, size + 1) if size % n == 0 and (n == 1 or n * length <= budget)
     )

@@ -61,7 +61,7 @@ class Slots:
         self._copy_by_threads(ctx, op)
         self._advance(self._filling)
 
-    def acquire(self, ctx: Context, op: Acquire) -> None:
+    def acquire(self, ctx: Context, op: Acquire, is_read_by_unit: bool) -> None:
         for result, shared in zip(op.results, self._tiles(self._slot), strict=True):
             ctx[result] = shared
         self._advance(self._slot)
@@ -119,9 +119,9 @@ class SignalledSlots(Slots):
                     b.add(nv.MbarrierArrive(full))
         self._advance(self._filling, self._phase)
 
-    def acquire(self, ctx: Context, op: Acquire) -> None:
+    def acquire(self, ctx: Context, op: Acquire, is_read_by_unit: bool) -> None:
         self._b.add(nv.MbarrierWait(self._barrier(self._slot, False), self._phase))
-        if self._ring.filler is Filler.ASYNC_COPIES:
+        if self._ring.filler is Filler.ASYNC_COPIES and is_read_by_unit:
             # The producer did not wait for its copies, so it could not fence them.
             self._b.add(self._engine.fence())
         for result, shared, clips in zip(

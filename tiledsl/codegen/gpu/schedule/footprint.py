@@ -84,6 +84,7 @@ class Footprint:
         packed = [dot.a for dot in self.units if not work.is_loaded(dot.a)]
         self.is_chained = bool(packed) and len(packed) < len(self.units)
         """One product feeds another, so that the second can be put off by an iteration."""
+        self.widens = bool(packed) and not self.is_chained
         self.is_asynchronous = all(Home.SHARED in dot.unit.b_homes for dot in self.units)
         self._words = sizing.held_words()
         # Each thread holds a quarter of a vector that runs along a product's columns.

@@ -25,7 +25,7 @@ _DERIVED_INSTRUCTIONS = 3
 _UNPACKING_INSTRUCTIONS = 0.7
 """The shifts and casts that widen codes merge, and often serve two at once."""
 _SHARED_BYTES_PER_CLOCK, CORE_BYTES_PER_CLOCK = 128, 64
-_BAND_ELEMENTS, _WARP_ROWS = 2048, 16
+_BAND_ELEMENTS, _WARP_ROWS = 4096, 16
 _ISSUE_STALLS = 1.25
 _ALONE, _IN_STEP, _TWO_BLOCKS = 1.3, 1.15, 1.15
 """What it costs to have one group of warps, groups that move together, or two blocks on a core."""
@@ -212,6 +212,9 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
         # All of a block's warps stand at its barriers together, unless another block fills in.
         program *= 1 if together > 1 else _AT_BARRIERS ** (1 + footprint.is_chained)
         program *= _ONE_AHEAD if schedule.stages == 2 else 1
+    elif footprint.widens:
+        # Each group widens and then multiplies, and those of one block do so in step.
+        program *= 1 if together > 1 else _IN_STEP
     elif together > 1:
         program *= _TWO_BLOCKS
     parts = {"matrix unit": each * matrix, "arithmetic": each * vector, "cache": each * loading}

@@ -151,7 +151,8 @@ def _arguments(signature, binding, sizes, seed):
         )
         contents = rng.random(shape) * (1 if dtype.is_float else 5 * seed)
         if array.refinement is Refinement.SORTED:
-            contents = np.arange(contents.size).reshape(shape) * seed * seed - seed
+            # With the last seed, even a single segment spans every axis.
+            contents = np.arange(contents.size).reshape(shape) * seed**3 - seed
         if form := array.quantization:
             given = tile.quantize(np.float32(contents), form.codes, form.group, scale=form.scale)
         else:

@@ -9,6 +9,7 @@ import multiprocessing
 import os
 import pkgutil
 import platform
+import tempfile
 from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 from typing import Any
@@ -67,7 +68,10 @@ def run_with(threads: int, names: list[str], options: argparse.Namespace) -> lis
     os.environ.update(dict.fromkeys(_THREAD_VARIABLES, str(threads)))
     for variable in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):
         os.environ.pop(variable, None)
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as process:
+    spawn = multiprocessing.get_context("spawn")
+    with tempfile.TemporaryDirectory() as cache, ProcessPoolExecutor(1, spawn) as process:
+        # Inductor would reuse code that it made for another number of threads.
+        os.environ["TORCHINDUCTOR_CACHE_DIR"] = cache
         return process.submit(run, names, options).result()
 
 

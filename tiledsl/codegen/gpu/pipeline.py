@@ -15,7 +15,7 @@ a copy engine gets no producer: see `lookahead`.
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Protocol
 
@@ -109,6 +109,11 @@ def split_roles(
     producer = prune(both, lambda op: isinstance(op, Fill))
     consumer = prune(both, lambda op: has_effect(op) and not isinstance(op, Fill))
     return Roles(producer if producer.ops else None, consumer)
+
+
+def is_word_for_each_row(value: Value, dots: Iterable[UnitDot]) -> bool:
+    is_column = any(value.shape == (dot.result.shape[0], ONE) for dot in dots)
+    return is_column and value.dtype.itemsize == _WORD_BYTES
 
 
 class _Pipeliner:
@@ -210,12 +215,12 @@ class _Pipeliner:
 
     def _prefetch_row_scales(self, body: ops.Region) -> None:
         """A word for each row of a product is too little for a box, but comes from as far away."""
-        shapes = {(op.result.shape[0], ONE) for op in body.ops if isinstance(op, UnitDot)}
+        dots = [op for op in body.ops if isinstance(op, UnitDot)]
         for load in (op for op in body.ops if isinstance(op, ops.Load) and op in self._loadable):
             value, access = load.result, load.access
             assert isinstance(access, PaddedAccess)
             is_plain = is_zero(self._made.get(load.fill)) and value not in self._acquires
-            if value.shape in shapes and value.dtype.itemsize == _WORD_BYTES and is_plain:
+            if is_plain and is_word_for_each_row(value, dots):
                 ring = Ring((Buffer(value.dtype, sizes(value.shape), 0),), 1, Filler.ASYNC_COPIES)
                 self._acquires[value] = Acquire(
                     (shared := replace(value),), ring, ((),), at=load.at

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 
 from tiledsl.capability import ASYNC_COPY, TMA, Home
 from tiledsl.codegen.gpu.layouts import product_split
+from tiledsl.codegen.gpu.pipeline import is_word_for_each_row
 from tiledsl.codegen.gpu.prefetch import chains
 from tiledsl.codegen.gpu.schedule.choices import (
     GROUP_WARPS,
@@ -94,6 +95,8 @@ class Footprint:
             for s in work.steps
             if isinstance(s.op, ops.Load) and s.loops and s.op not in work.factor_loads
         ]
+        if not self.is_chained and any(is_word_for_each_row(v, self.units) for v in lines):
+            self.in_bulk = False
         self._column_registers = sum(
             sizing.elements(v.shape) // 4
             for v in lines

@@ -35,7 +35,7 @@ _AT_BARRIERS, _ONE_AHEAD = 1.12, 1.04
 # In clocks of one core.
 LOAD_LATENCY = 750
 _PRODUCT, _CHAINED_ITERATION, _THIRD_GROUP = 20, 850, 170
-_SECOND_BAND = 1100
+_SECOND_BAND, _WIDENING_ITERATION = 1100, 130
 _PROGRAM, _CHAINED_PROGRAM, _NEW_BLOCK, _CLIPPED = 600, 3600, 2500, 2500
 
 
@@ -189,6 +189,9 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
 
     matrix = _matrix_clocks(footprint, schedule)
     vector = _vector_clocks(setting, sizing, looped=True) * _ISSUE_STALLS
+    if footprint.widens:
+        # Each group waits for its ring and fetches its scales, however many rows it has.
+        vector += iterations * _WIDENING_ITERATION * schedule.warps / GROUP_WARPS
     loading = _loading_clocks(footprint, schedule, together)
     busy = _overlapped(matrix, vector) * (_ALONE if groups == 1 else 1)
     if not footprint.slot_bytes:

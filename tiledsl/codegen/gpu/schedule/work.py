@@ -113,6 +113,8 @@ class Work:
         cheap = recomputed(ops.Region(self.grids[:1]))
         factors = {v for dot in self.dots if isinstance(dot, UnitDot) for v in dot.inputs}
         elsewhere = cheap | {value for value in factors if self.is_loaded(value)}
+        # Codes are widened a word at a time, so only the factor that they become is held whole.
+        elsewhere |= self.unpacking - factors
         return [
             Counter((v.shape, v.dtype.itemsize) for v in live - elsewhere) for live in self.live
         ]

@@ -287,7 +287,8 @@ def test_a_cuda_graph_follows_its_inputs_and_keeps_earlier_results(monkeypatch):
     monkeypatch.setattr(driver, "call", lambda name, *a: calls.append(name) or call(name, *a))
     model, tokens = transformer(2).cuda(), torch.zeros((4, 33), dtype=torch.long, device="cuda")
     compiled, kept = strictly(model, cuda_graphs=True), []
-    for step in range(12):
+    # It takes a while for the allocator's addresses to repeat.
+    for step in range(48):
         tokens.random_(50)
         pair = compiled(tokens), model(tokens)
         kept += [pair] * (step == 6)

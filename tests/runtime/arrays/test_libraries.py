@@ -117,7 +117,8 @@ def platform(request):
 def test_jax_arrays_are_read_and_made_but_never_changed(platform):
     """In a process of its own, since JAX's threads make every later `fork` unsafe."""
     script = f"""
-import jax, jax.numpy as jnp, numpy as np, pytest, tiledsl as tile
+import sys, jax, jax.numpy as jnp, numpy as np, pytest, tiledsl as tile
+sys.path.append({str(Path(__file__).parents[2])!r})
 from programs.exported import matmul
 device = jax.devices("{platform}")[0]
 numbers = np.random.default_rng(0).integers(-3, 4, (3, 256, 256))
@@ -137,5 +138,4 @@ with pytest.raises(tile.ArgumentError, match="outside `jax.jit`"):
     jax.jit(lambda x: matmul(x, x))(x)
 """
     environment = {**os.environ, "XLA_PYTHON_CLIENT_PREALLOCATE": "false"}
-    tests = Path(__file__).parents[2]
-    subprocess.run([sys.executable, "-c", script], cwd=tests, env=environment, check=True)
+    subprocess.run([sys.executable, "-c", script], env=environment, check=True)

@@ -100,6 +100,26 @@ def test_causal_programs_are_paired_only_where_pairs_fill_the_chip():
     assert order(10).backwards and not order(10).paired
 
 
+def test_a_loop_that_starts_later_makes_programs_uneven_but_a_window_does_not():
+    x = blank(1, 16, 16384, 128)
+    given = x, x, x, x, x, blank(1, 16, 16384, dtype=np.float32)
+    order = schedule_of(kernels.attention_backward, *given, causal=True).grids[1].order
+    assert order.uneven and not order.backwards
+    windowed = schedule_of(kernels.attention, x, x, x, causal=True, window=1024)
+    assert not windowed.grids[0].order.uneven
+
+
+def test_only_segments_of_a_shared_axis_are_expected_to_be_short():
+    def largest_block(kernel, *arrays):
+        return max(schedule_of(kernel, *arrays).blocks.values())
+
+    pages, cache = blank(64, 288, dtype=np.int32), blank(64 * 288, 16, 8, 128)
+    paged = blank(64, 8, 4, 128), cache, cache, pages, blank(64, dtype=np.int32)
+    assert largest_block(kernels.paged_attention, *paged) >= 64
+    tokens, offsets = blank(1024, 8, 64), blank(129, dtype=np.int32)
+    assert largest_block(kernels.packed_attention, tokens, tokens, tokens, offsets) <= 64
+
+
 @tile.kernel
 def count_visits(
     offsets: In[Sorted[i32], K + 1], w: In[bf16, 16, 16], visits: tile.InOut[f32, M, 16]

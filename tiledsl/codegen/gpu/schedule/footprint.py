@@ -161,7 +161,7 @@ class Footprint:
         if self.is_chained and self.slot_bytes and not self.has_producer:
             # ptxas then loads and packs each fragment just before its product.
             registers = -(-self._words // holders) + self._column_registers + _LEAN_REGISTERS
-        schedule = GridSchedule(warps, resident, registers=registers, order=setting.work.order)
+        schedule = GridSchedule(warps, resident, registers=registers, order=setting.order)
         needed = self._scratch + self._outer_bytes + _BARRIER_BYTES
         spilled = max(registers - thread_registers(target, warps * resident), 0)
         if self.slot_bytes and not self.has_producer:

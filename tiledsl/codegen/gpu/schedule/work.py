@@ -119,20 +119,6 @@ class Work:
             Counter((v.shape, v.dtype.itemsize) for v in live - elsewhere) for live in self.live
         ]
 
-    @cached_property
-    def order(self) -> Order:
-        """Programs that share operands run together. Where some take longer, those start first."""
-        ranges = self.grids[-1].ranges
-        looped = (step.op.range for step in self.steps if isinstance(step.op, ops.Loop))
-        lengths = [o.distance for o in looped if o]
-        for axis, over in enumerate(ranges):
-            start = over.start if isinstance(over, ops.Spans) else over.symbol
-            slopes = [parts[0].constant for n in lengths if (parts := n.split(start))]
-            if any(slopes):
-                return Order(axis, _GROUP, backwards=sum(filter(None, slopes)) > 0, uneven=True)
-        spans = [axis for axis, over in enumerate(ranges) if isinstance(over, ops.Spans)]
-        return Order(spans[-1] if spans else -1, _GROUP if len(spans) > 1 else 1)
-
 
 @lru_cache(maxsize=256)
 def work_of(grid: ops.Grid) -> Work:
@@ -171,6 +157,10 @@ def _live(region: ops.Region, outer: frozenset[Value]) -> Iterator[frozenset[Val
                 yield from _live(inner, after - set(results(op)))
 
 
+def _symbols(access: ops.Access) -> set[Sym]:
+    return {s for each in access.index if isinstance(each, Expr) for s in each.symbols}
+
+
 @dataclass(frozen=True)
 class Setting:
     """One grid, with all that its schedule is chosen for."""
@@ -203,6 +193,29 @@ class Setting:
 
         return tuple(array.name for array in self.kernel.arrays if straddles(array))
 
+    @cached_property
+    def order(self) -> Order:
+        """Programs that share operands run together. Where some take longer, those start first."""
+        ranges = self.work.grids[-1].ranges
+        looped = (step.op.range for step in self.work.steps if isinstance(step.op, ops.Loop))
+        lengths = [o.distance for o in looped if o]
+        for axis, over in enumerate(ranges):
+            if any(slopes := [self._slope(length, over) for length in lengths]):
+                return Order(axis, _GROUP, backwards=sum(slopes) > 0, uneven=True)
+        spans = [axis for axis, over in enumerate(ranges) if isinstance(over, ops.Spans)]
+        return Order(spans[-1] if spans else -1, _GROUP if len(spans) > 1 else 1)
+
+    def _slope(self, length: Expr, over: ops.Range) -> int:
+        """Its sign says whether a loop grows or shrinks along an axis of the grid."""
+        start = over.start if isinstance(over, ops.Spans) else over.symbol
+        if parts := length.split(start):
+            return parts[0].constant or 0
+        # A clamped length is as good as even if it changes only near an end, as a window's does.
+        sizes = defaultdict(int, self.problem.sizes)
+        quarter = over.distance.evaluate(sizes) // 4
+        early, late = (length.evaluate(sizes | {start: n * quarter}) for n in (1, 3))
+        return late - early if 4 * abs(late - early) > max(early, late) else 0
+
     def length_of(self, extent: Expr) -> int | None:
         """The whole length of which an extent is a block, if the host knows it."""
         spans = (r for r in self.work.ranges if isinstance(r, ops.Spans) and r.length == extent)
@@ -226,17 +239,23 @@ class Setting:
         steps, sizes = self.work.steps, defaultdict(int, self.problem.sizes)
         ends = (s.op.value for s in steps if isinstance(s.op, ops.Bind) and s.op.symbol == over.low)
         loads = (self.work.made.get(v) for end in ends for v in origins(end, self.work.made))
-        tables = [load.access.array for load in loads if isinstance(load, ops.Load)]
+        tables = [load.access for load in loads if isinstance(load, ops.Load)]
+        if not (tables and tables[0].array.rank):
+            return _UNKNOWN_LENGTH
+        segment = _symbols(tables[0])
         accesses = (s.op.access for s in steps if isinstance(s.op, ops.Load | ops.Store))
         axes = [
             extent
             for access in accesses
+            # An array that the segment's number also indexes has a row for each, and shares none.
+            if segment.isdisjoint(_symbols(access))
             for subscript, extent in zip(access.index, access.array.shape, strict=True)
-            if isinstance(subscript, Expr) and over.start in subscript.symbols
+            if isinstance(subscript, Expr)
+            and (parts := subscript.split(over.start))
+            and parts[0] == ONE
         ]
-        if not (tables and tables[0].rank and axes):
-            return _UNKNOWN_LENGTH
-        return axes[0].evaluate(sizes) // max(tables[0].shape[0].evaluate(sizes) - 1, 1)
+        count = max(tables[0].array.shape[0].evaluate(sizes) - 1, 1)
+        return axes[0].evaluate(sizes) // count if axes else _UNKNOWN_LENGTH
 
     def sized(self, blocks: Mapping[Sym, int]) -> Sizing:
         return Sizing(self, {**self.problem.sizes, **self.fixed, **blocks})

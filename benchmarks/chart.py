@@ -17,10 +17,9 @@ def main(results: str, picture: str) -> None:
     figure, axes = pyplot.subplots(figsize=(8, 0.32 * len(rows) + 1.2), layout="constrained")
     places = range(len(rows))
     axes.barh(places, [row["figure"] for row in rows], color="#9ecae1", label="geometric mean")
-    cases = [
-        (min(case["ratio"], _WIDEST), i) for i, row in enumerate(rows) for case in row["cases"]
-    ]
-    axes.scatter(*zip(*cases, strict=True), s=9, color="#08519c", label="each case", zorder=3)
+    ratios = [[min(case["ratio"], _WIDEST) for case in row["cases"]] for row in rows]
+    ends = [[end(each) for each in ratios] for end in (min, max)]
+    axes.hlines(places, *ends, color="#08519c", label="range of the cases", zorder=3)
     required = [row["must"] for row in rows]
     axes.scatter(required, places, marker="|", s=260, color="#cb181d", label="required", zorder=4)
     axes.axvline(1, color="grey", linewidth=0.6)

@@ -63,6 +63,13 @@ def test_a_stencil_that_is_applied_again_and_again_does_not_blow_up():
     assert 1 < len(kernels(x)) <= 30
 
 
+def test_a_chain_of_any_length_is_cut_into_kernels_that_can_be_written():
+    x = X
+    for _ in range(1000):
+        x = x * Y + 1
+    assert 1 < len(kernels(x)) < 40
+
+
 def test_a_mask_that_only_compares_positions_bounds_the_loop():
     q = g.reshape(X, (1, 8, 512, 512))
     query, key = (g.indices((512, 512), Coord(axis)) for axis in (0, 1))

@@ -46,7 +46,7 @@ def test_minilm_matches_onnx_runtime_with_one_program_for_all_sizes():
 
     path = hub.hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
     model = assert_matches(path, [feed(3, 6), feed(1, 1), feed(2, 41)], programs=1)
-    assert "6 x attention" in model.report("cpu", *feed(2, 41))
+    assert "6 x attention" in str(model.report("cpu", *feed(2, 41)))
     ids, mask, types = feed(1, 4)
     with pytest.raises(
         ArgumentError, match="`input_ids` holds 30522, but indexes an axis of 30522"

@@ -31,3 +31,24 @@ def test_a_models_own_kernels_are_no_fallbacks():
     x, y = torch.randn(3, 4), torch.zeros(3, 4)
     result = torch.compile(model, backend="tiledsl", options={"strict": True})(x, y)
     torch.testing.assert_close((y, result - 1), (x.exp().softmax(1).softmax(1),) * 2)
+
+
+def strictly(fn, **keywords):
+    torch.compiler.reset()
+    return torch.compile(fn, backend="tiledsl", options={"strict": True}, **keywords)
+
+
+@pytest.mark.parametrize("dynamic", [False, True])
+def test_a_mean_may_have_a_sum_and_a_count_that_its_dtype_cannot_hold(dynamic):
+    x = torch.full((2, 70000), 3.0, dtype=torch.float16)
+    assert strictly(lambda x: x.mean(1), dynamic=dynamic)(x).tolist() == [3, 3]
+
+
+def test_a_factor_of_rank_0_or_a_size_is_not_rounded_to_the_floats_that_it_scales():
+    def scaled(x, factor):
+        return x * factor, x / factor, x / x.shape[0]
+
+    given = torch.full((70000,), 0.25, dtype=torch.float16), torch.tensor(1e5)
+    torch.testing.assert_close(
+        strictly(scaled, dynamic=True)(*given), scaled(*given), atol=0, rtol=0
+    )

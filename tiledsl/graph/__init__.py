@@ -14,7 +14,7 @@ It is no part of the public interface: `tiledsl.torch` and `tiledsl.onnx` are bu
 from tiledsl.graph.algebra import Graph, GraphError, Input, Node
 from tiledsl.graph.program import Program
 from tiledsl.graph.maps import (
-    absolute, apply, cast, ceil, cos, equal, erf, exp, exp2, expm1, floor, floor_divide, gelu,
+    absolute, cast, ceil, cos, equal, erf, exp, exp2, expm1, floor, floor_divide, gelu,
     isinf, isnan, left_shift, log, log1p, log2, maximum, minimum, not_equal, power, remainder,
     right_shift, rint, rsqrt, sigmoid, sign, sin, sqrt, tanh, where, widened,
 )  # fmt: skip
@@ -22,7 +22,7 @@ from tiledsl.graph.products import (
     attention, convolution, matmul, shared_heads, transposed_convolution, windows,
 )  # fmt: skip
 from tiledsl.graph.reductions import (
-    all, any, argmax, argmin, cumprod, cumsum, log_softmax, max, mean, min, normalize, prod,
+    any, argmax, argmin, cumprod, cumsum, log_softmax, max, mean, min, normalize, prod,
     softmax, sum,
 )  # fmt: skip
 from tiledsl.graph.selections import (
@@ -36,12 +36,12 @@ from tiledsl.graph.views import (
 
 __all__ = [
     "Graph", "GraphError", "Input", "Node", "Program",
-    "absolute", "apply", "cast", "ceil", "cos", "equal", "erf", "exp", "exp2", "expm1", "floor",
+    "absolute", "cast", "ceil", "cos", "equal", "erf", "exp", "exp2", "expm1", "floor",
     "floor_divide", "gelu", "isinf", "isnan", "left_shift", "log", "log1p", "log2", "maximum",
     "minimum", "not_equal", "power", "remainder", "right_shift", "rint", "rsqrt", "sigmoid", "sign",
     "sin", "sqrt", "tanh", "where", "widened",
     "attention", "convolution", "matmul", "shared_heads", "transposed_convolution", "windows",
-    "all", "any", "argmax", "argmin", "cumprod", "cumsum", "log_softmax", "max", "mean", "min",
+    "any", "argmax", "argmin", "cumprod", "cumsum", "log_softmax", "max", "mean", "min",
     "normalize", "prod", "softmax", "sum",
     "concatenate", "gather", "pad", "padded_view", "scatter", "subscripts_along",
     "subscripts_taking", "take", "take_along_axis", "wrapped",

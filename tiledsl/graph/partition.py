@@ -34,6 +34,8 @@ Reads = dict[Node, bool]
 
 _MOST_SIBLINGS = 3
 _MOST_UPDATES = 32
+_MOST_STEPS = 160
+"""Groups that read one another merge up to so many nodes, since writing them recurses as deep."""
 _SHARING = 4
 """A broadcast is free within a tile but not between them. About so many elements share one."""
 
@@ -156,6 +158,8 @@ class _Merging:
         for group in groups:
             group.needs = set()
         self._last = [homes[node] for node in anchoring.last]
+        self._steps: dict[Group, int] = {}
+        """How many nodes each computes, with those that it inlines."""
         self.reads = {group: self._read_by(group) for group in groups}
         self._readers: dict[Node, list[Group]] = collections.defaultdict(list)
         self._ancestry, needs = Ancestry(), self._needs()
@@ -195,6 +199,8 @@ class _Merging:
                 reads[node] = reads.get(node, True) and is_here
             else:
                 visit(node, is_here)
+        inlined = {node for node, _ in seen if node.operands and node not in reads}
+        self._steps[group] = len(members) + len(inlined)
         return dict(sorted(reads.items(), key=lambda item: item[0].serial))
 
     def absorb_elementwise(self) -> None:
@@ -236,7 +242,9 @@ class _Merging:
         if host.size != guest.size or len(host.members + guest.members) > MOST_MEMBERS:
             return False
         pairs = ((guest, host), (host, guest))
-        shared = (self.reads[a].get(node, True) for a, b in pairs for node in b.members)
+        shared = [self.reads[a][n] for a, b in pairs for n in b.members if n in self.reads[a]]
+        if shared and self._steps[host] + self._steps[guest] > _MOST_STEPS:
+            return False
         return all(shared) and self._ancestry.are_neighbours(host, guest)
 
     def _merge(self, kept: Group, gone: Group) -> None:

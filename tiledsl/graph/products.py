@@ -93,7 +93,6 @@ def convolution(
     padding: Sequence[tuple[Size, Size]],
     dilations: Sequence[int],
     groups: int = 1,
-    tf32: bool = False,
 ) -> Node:
     """Of `[B, C, *pixels]` by `[K, C // groups, *taps]`, giving `[B, K, *pixels]`."""
     if x.rank != weight.rank or x.rank < 3 or (x.shape[1] - weight.shape[1] * groups).constant:
@@ -103,7 +102,7 @@ def convolution(
     depth, filters = ix.product(weight.shape[1:]), weight.shape[0]
     rows = reshape(moveaxis(patches, 1, x.rank - 1), (ix.product(pixels), groups, depth))
     columns = transpose(reshape(weight, (groups, ix.floordiv(filters, ONE * groups), depth)))
-    sums = matmul(moveaxis(rows, 1, 0), columns, tf32)
+    sums = matmul(moveaxis(rows, 1, 0), columns)
     return moveaxis(reshape(moveaxis(sums, 0, 1), (*pixels, filters)), -1, 1)
 
 

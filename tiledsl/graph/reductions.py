@@ -96,12 +96,10 @@ def any(x: Node, axes: Axes = None, keepdims: bool = False) -> Node:
     return max(cast(cast(x, bool_), i32), axes, keepdims) > 0
 
 
-def all(x: Node, axes: Axes = None, keepdims: bool = False) -> Node:
-    return min(cast(cast(x, bool_), i32), axes, keepdims) > 0
-
-
 def mean(x: Node, axes: Axes = None, keepdims: bool = False) -> Node:
-    return sum(x, axes, keepdims) / ix.product(x.shape[axis] for axis in _axes(x, axes))
+    # A narrow float may hold neither the sum nor the count.
+    count = ix.product(x.shape[axis] for axis in _axes(x, axes))
+    return cast(sum(widened(x), axes, keepdims) / count, x.dtype)
 
 
 def _scan(primitive: Primitive, x: Node, axis: int) -> Node:

@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiledsl.errors import ArgumentError
+from tiledsl.graph.report import Report
 from tiledsl.ir.expr import Sym
 from tiledsl.onnx._errors import UnsupportedError
 from tiledsl.onnx._reading import Contents, Declared, read_model
@@ -51,9 +52,9 @@ class Model:
         variant, sizes = self._variant(feed)
         return dict(zip(self.outputs, variant.run(feed, sizes), strict=True))
 
-    def report(self, target: TargetName, /, *args: NDArray[Any], **kwargs: NDArray[Any]) -> str:
+    def report(self, target: TargetName, /, *args: NDArray[Any], **kwargs: NDArray[Any]) -> Report:
         """The kernels that it would be fused into for such arrays. The target need not be here."""
-        return str(build_variant(self._contents, self._feed(args, kwargs)).program.report(target))
+        return build_variant(self._contents, self._feed(args, kwargs)).program.report(target)
 
     def __repr__(self) -> str:
         return f"<ONNX model ({', '.join(self.inputs)}) -> {', '.join(self.outputs)}>"

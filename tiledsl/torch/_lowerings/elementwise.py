@@ -10,7 +10,8 @@ from typing import Any
 from tiledsl import graph as g
 from tiledsl.graph import Node, composites
 from tiledsl.graph.algebra import Operand
-from tiledsl.ir.dtypes import bool_
+from tiledsl.ir.dtypes import bool_, f32
+from tiledsl.ir.expr import Expr
 from tiledsl.torch._lowerings.table import Result, as_dtype, as_node, aten, common_dtype, lowers
 
 Function = Callable[..., Node]
@@ -55,7 +56,7 @@ _ARITHMETIC: dict[str, Any] = {
     "abs": g.absolute, "neg": operator.neg, "floor": g.floor, "ceil": g.ceil, "trunc": _trunc,
     "sqrt": g.sqrt, "rsqrt": g.rsqrt, "exp": g.exp, "exp2": g.exp2, "expm1": g.expm1, "log": g.log,
     "log2": g.log2, "log1p": g.log1p, "sin": g.sin, "cos": g.cos, "tanh": g.tanh, "erf": g.erf,
-    "sigmoid": g.sigmoid, "mul": operator.mul, "pow": g.power, "maximum": g.maximum,
+    "sigmoid": g.sigmoid, "pow": g.power, "maximum": g.maximum,
     "minimum": g.minimum, "remainder": g.remainder, "floor_divide": g.floor_divide, "fmod": _fmod,
     "bitwise_and": operator.and_, "bitwise_or": operator.or_, "bitwise_xor": operator.xor,
     "bitwise_not": operator.invert, "logical_and": operator.and_, "logical_or": operator.or_,
@@ -92,13 +93,26 @@ def _sub(result: Result, a: Operand, b: Operand, alpha: Any = 1) -> Any:
     return as_node(a, result.dtype) - _scaled(result, b, alpha)
 
 
+def _scaling(function: Function, result: Result, a: Operand, b: Operand) -> Node:
+    """Torch does not round a factor of rank 0, or a size, to the narrow floats that it scales."""
+    dtypes = (each.dtype for each in (a, b) if isinstance(each, Node) and not each.rank)
+    is_wider = isinstance(b, Expr) or any(dtype is not result.dtype for dtype in dtypes)
+    dtype = f32 if result.dtype.is_narrow_float and is_wider else result.dtype
+    return function(as_node(a, dtype), as_dtype(b, dtype))
+
+
+@lowers(aten.mul)
+def _mul(result: Result, a: Operand, b: Operand) -> Node:
+    return _scaling(operator.mul, result, a, b)
+
+
 @lowers(aten.div, aten.true_divide)
 def _div(result: Result, a: Operand, b: Operand, rounding_mode: str | None = None) -> Node:
+    if rounding_mode is None:
+        return _scaling(operator.truediv, result, a, b)
     a, b = as_node(a, result.dtype), as_dtype(b, result.dtype)
     if rounding_mode == "floor":
         return g.floor_divide(a, b)
-    if rounding_mode is None:
-        return a / b
     if result.dtype.is_float:
         return _trunc(a / b)
     return composites.truncated_quotient(a, as_node(b, a.dtype))

@@ -13,18 +13,18 @@ from tiledsl.ir.expr import ONE, coords
 from tiledsl.torch._lowerings.table import Result, Sizes, aten, fixed, for_each_axis, lowers
 
 
-def product(a: Node, b: Node) -> Node:
+def _product(a: Node, b: Node) -> Node:
     return g.matmul(a, b, tf32=torch.backends.cuda.matmul.fp32_precision == "tf32")
 
 
 @lowers(aten.mm, aten.bmm, aten.mv, aten.dot)
 def _mm(result: Result, a: Node, b: Node) -> Node:
-    return product(a, b)
+    return _product(a, b)
 
 
 @lowers(aten.addmm, aten.baddbmm)
 def _addmm(result: Result, bias: Node, a: Node, b: Node, *, beta: Any = 1, alpha: Any = 1) -> Node:
-    scaled: Node = product(a, b) * alpha
+    scaled: Node = _product(a, b) * alpha
     term: Node = bias * beta
     return scaled if beta == 0 else scaled + term
 

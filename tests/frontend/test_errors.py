@@ -87,3 +87,29 @@ def test_the_rejected_kernels_that_need_no_proof_get_their_code_at_their_line(na
     (found,) = refusals(getattr(rejected, name))
     line = Path(rejected.__file__).read_text().splitlines()[found.position.line - 1]
     assert re.search(r"# (\w+)$", line)[1] == found.code
+
+
+@pytest.mark.parametrize(
+    ("text", "code", "advice"),
+    [
+        ("t = tile.max(x[m, :], 0.0)", "dtype", "tile.maximum"),
+        ("t = tile.min(x[m, :], y[m, :])", "dtype", "tile.minimum"),
+        ("t = tile.zeros(m, N)", "dtype", "one tuple"),
+        ("t = m == 0", "dtype", ".start"),
+        ("t = x[m, :].astype(u8) & ~3", "dtype", "0xfc"),
+        ("t = x[m, :] + [1, 2]", "dtype", "tile.stack"),
+        ("for i in N: pass", "shape", "range(n)"),
+        ("t = sum(x[0, :])", "shape", "tile.sum"),
+        ("for i in m: pass", "syntax", "range(span.start, span.stop)"),
+        ("y[0][1] = 2", "syntax", "x[i, j] = t"),
+        ("t = tile.tril(x[m, :])", "syntax", "tile.where"),
+        ("t = tile.associative_scan", "syntax", "tile.scan"),
+    ],
+)
+def test_a_habit_from_elsewhere_is_answered_with_what_to_write(text, code, advice):
+    assert_refused(program(text), code, advice)
+
+
+@pytest.mark.parametrize("name", ["atan", "sinh", "cosh", "arccos"])
+def test_a_function_that_is_lacking_is_not_taken_for_one_spelt_alike(name):
+    assert assert_refused(program(f"t = tile.{name}(x[m, :])"), "syntax", name).help is None

@@ -115,3 +115,12 @@ def test_a_span_has_a_length(backend):
         "y: Out[i64, N]", "for n in tile.grid(tile.blocks(N, size=4)):\n    y[n] = len(n)"
     )
     assert backend(kernel)(np.zeros(6, np.int64)).tolist() == [4, 4, 4, 4, 2, 2]
+
+
+def test_spans_are_equal_if_their_ends_are(backend):
+    body = """
+    for m, n in tile.grid(tile.blocks(N, size=2), tile.blocks(N, size=2)):
+        y[m, n] = 1 if m == n else 2 * (m + 2 != n)
+    """
+    y = backend(define("y: Out[i32, N, N]", body))(np.empty((5, 5), np.int32))
+    assert y[::2, ::2].tolist() == [[1, 0, 2], [2, 1, 2], [2, 2, 1]]

@@ -9,15 +9,14 @@ from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
-from tiledsl.errors import KernelError
 from tiledsl.frontend import control
-from tiledsl.frontend.frames import Frame, available
+from tiledsl.frontend.frames import Frame, available, placed
 from tiledsl.frontend.merging import is_numeric
 from tiledsl.frontend.python import Text, is_dynamic, natively, scalar, settled, text_of, unrolled
 from tiledsl.frontend.unsupported import unsupported, without_attribute
 from tiledsl.ir.dtypes import bool_
 from tiledsl.ir.types import Value
-from tiledsl.language.context import Refusal
+from tiledsl.language.context import NotConstant, Refusal
 from tiledsl.language.elementwise import logical_not, truth
 from tiledsl.language.memory import ArrayRef
 from tiledsl.language.operands import as_tile, describe
@@ -52,7 +51,7 @@ class Evaluator:
         try:
             yield
         except Refusal as refusal:
-            raise KernelError([refusal.diagnostic(self.trace.at)]) from None
+            raise placed(refusal, self.trace.at) from None
         finally:
             self.trace.at = outer
 
@@ -270,8 +269,9 @@ def item_of(owner: Any, index: object) -> object:
     if owner is None:
         raise Refusal("syntax", "this is None here", "test an optional argument with `is not None`")
     if isinstance(owner, tuple | list | dict | str) and is_dynamic(index):
-        advice = "loop over it, or over tuple(range(n)), which is unrolled; or index a tile.stack"
-        raise Refusal("syntax", f"the index of a {type(owner).__name__} must be a constant", advice)
+        message = f"the index of a {type(owner).__name__} must be a constant"
+        advice = "loop over it, or over a range of constants; or index a tile.stack"
+        raise NotConstant("syntax", message, advice)
     return natively(operator.getitem, owner, index)
 
 

@@ -10,7 +10,7 @@ from types import FunctionType
 
 from tiledsl.errors import KernelError, Position
 from tiledsl.frontend.source import Source
-from tiledsl.language.context import Refusal
+from tiledsl.language.context import NotConstant, Refusal, trace
 
 # The IR has no jumps. So `continue`, `break` and `return` set variables that no author can name,
 # and those are merged after branches, and carried through loops, like any others.
@@ -65,7 +65,12 @@ def available(value: object) -> object:
         return value
     if value.reason and not value.at:
         raise value.reason
-    raise KernelError([value.reason.diagnostic(value.at)] if value.reason else [])
+    raise placed(value.reason, value.at) if value.reason else KernelError([])
+
+
+def placed(refusal: Refusal, at: Position | None) -> KernelError:
+    trace().findings.constants_missed += isinstance(refusal, NotConstant)
+    return KernelError([refusal.diagnostic(at)])
 
 
 def enclosing(

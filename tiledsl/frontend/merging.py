@@ -12,8 +12,9 @@ from tiledsl.frontend.binding import constant_key
 from tiledsl.frontend.frames import RESULT
 from tiledsl.ir.conditions import equal
 from tiledsl.ir.types import Value
-from tiledsl.language.context import Refusal, evident, trace
+from tiledsl.language.context import NotConstant, Refusal, evident, trace
 from tiledsl.language.creation import filled
+from tiledsl.language.loops import Span
 from tiledsl.language.operands import as_tile, describe
 from tiledsl.language.promotion import must_convert, promote
 from tiledsl.language.tile import Tile
@@ -66,6 +67,8 @@ def _same(first: object, second: object) -> bool:
         return first is second or (
             symbolic and constant_key(first.data) == constant_key(second.data)
         )
+    if isinstance(first, Span) and isinstance(second, Span):
+        return vars(first) == vars(second)
     if any(isinstance(each, Tile | np.ndarray | tuple | list) for each in (first, second)):
         return first is second
     return first is second or constant_key(first) == constant_key(second)
@@ -81,7 +84,7 @@ def merged(name: str, first: object, second: object, paths: tuple[str, str]) -> 
         message = f"{subject} is {describe(a)} {paths[0]}, but {describe(b)} {paths[1]}"
         if not (is_numeric(a) and is_numeric(b)):
             advice = "only tiles and numbers, and tuples of them, can vary at run time"
-            raise Refusal("syntax", message, advice)
+            raise NotConstant("syntax", message, advice)
         slot = _slot(as_tile(a, quantized=True), as_tile(b, quantized=True), message)
         return a if isinstance(a, Slot) and _type(a) == _type(slot) else slot
 

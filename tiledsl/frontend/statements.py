@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 
 from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.frontend import control
 from tiledsl.frontend.expressions import Evaluator, item_of, operate, store
 from tiledsl.frontend.frames import BROKE, FAILED, FLAGS, RESULT, SKIPPING
-from tiledsl.frontend.python import Text, unrolled
+from tiledsl.frontend.python import UNROLL_LIMIT, Text, unrolled
 from tiledsl.frontend.source import assigned_names
 from tiledsl.frontend.unsupported import unsupported
 from tiledsl.ir import ops
@@ -25,6 +26,7 @@ STATEMENT_LIMIT = 50_000
 """How many statements a kernel may come to, with its helpers inlined and its loops unrolled."""
 
 _Jump = ast.Continue | ast.Break | ast.Return
+_Loop = ast.For | ast.While
 
 
 class Abandoned(KernelError):
@@ -129,9 +131,7 @@ class Executor(Evaluator):
     def _break(self) -> None:
         self.frame.variables[SKIPPING] = self.frame.variables[BROKE] = True
 
-    def _iteration(
-        self, loop: ast.For | ast.While, value: object = None, grid: bool = False
-    ) -> None:
+    def _iteration(self, loop: _Loop, value: object, grid: bool = False) -> None:
         self.frame.loops.append(grid)
         try:
             if isinstance(loop, ast.For):
@@ -159,13 +159,43 @@ class Executor(Evaluator):
                     "syntax", "a loop over tile.blocks must be inside a grid loop", advice
                 )
             over, value = sequence.open(*loop_variables(loop.target, 1))
-            control.loop(
-                self.frame, over, assigned_names(loop), lambda: self._iteration(loop, value)
-            )
+            self._loop(loop, over, value, None if isinstance(sequence, Blocks) else sequence.known)
         else:
             self._unroll(loop, unrolled(iterable))
+            control.leave_loop(self.frame)
 
-    def _unroll(self, loop: ast.For, values: Sequence[object]) -> None:
+    def _loop(
+        self, loop: _Loop, over: ops.Range | None, value: object, turns: range | None
+    ) -> None:
+        """A run-time loop, unless its body needs constants that unrolling `turns` gives it."""
+        start, missed = self._checkpoint(), self.trace.findings.constants_missed
+        control.loop(self.frame, over, assigned_names(loop), lambda: self._iteration(loop, value))
+        if self.trace.findings.constants_missed == missed or turns is None or turns[UNROLL_LIMIT:]:
+            return
+        refused = self._checkpoint()
+
+        def goes_on(_: int) -> bool:
+            unbroken = isinstance(loop, ast.For) or self.frame.variables[BROKE] is False
+            return unbroken and self.trace.findings.constants_missed == missed
+
+        start()
+        self._unroll(loop, itertools.takewhile(goes_on, turns))
+        ended = isinstance(loop, ast.For) or self.frame.variables[BROKE] is True
+        if ended and self.trace.findings.constants_missed == missed:
+            control.leave_loop(self.frame)
+        else:
+            refused()
+
+    def _checkpoint(self) -> Callable[[], None]:
+        restore_trace, variables = self.trace.checkpoint(), dict(self.frame.variables)
+
+        def restore() -> None:
+            restore_trace()
+            self.frame.variables = variables
+
+        return restore
+
+    def _unroll(self, loop: _Loop, values: Iterable[object]) -> None:
         def iteration(value: object) -> None:
             self._iteration(loop, value)
             self.frame.variables[SKIPPING] = self.frame.variables[BROKE]
@@ -176,11 +206,10 @@ class Executor(Evaluator):
                 control.unless_skipping(self.frame, functools.partial(iteration, value))
         finally:
             self.frame.loops.pop()
-        control.leave_loop(self.frame)
 
     def _while(self, loop: ast.While) -> None:
         endless = isinstance(loop.test, ast.Constant) and loop.test.value and not _breaks(loop.body)
-        control.loop(self.frame, None, assigned_names(loop), lambda: self._iteration(loop))
+        self._loop(loop, None, None, range(UNROLL_LIMIT))
         if endless:
             self.frame.variables |= dict.fromkeys(FLAGS, True)
 
@@ -212,5 +241,5 @@ def _leaves(body: Sequence[ast.stmt]) -> bool:
 
 def _breaks(body: Sequence[ast.AST]) -> bool:
     """Whether these statements hold a `break` of the loop that they stand in."""
-    inner = (node for node in body if not isinstance(node, ast.For | ast.While))
+    inner = (node for node in body if not isinstance(node, _Loop))
     return any(isinstance(n, ast.Break) or _breaks(list(ast.iter_child_nodes(n))) for n in inner)

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import ast
 import difflib
+import math
 import sys
 from collections.abc import Iterable, Sequence
 from types import ModuleType
+
+import numpy as np
 
 from tiledsl.capability.vocabulary import DTYPE
 from tiledsl.ir.dtypes import DType
@@ -48,7 +51,9 @@ _ATTRIBUTES: dict[type, tuple[str, ...]] = {
 _MUTATORS = ("append", "extend", "insert", "pop", "remove", "clear", "sort", "reverse", "update")
 _OTHER_NAMES = {
     "arange_like": "arange", "cat": "concatenate", "clamp": "clip", "matmul": "dot",
+    "associative_scan": "scan", "gather": "take_along_axis", "join": "stack",
     "power": "pow", "trans": "permute", "transpose": "permute", "amax": "max", "amin": "min",
+    "absolute": "abs", "fabs": "abs", "rint": "round",
 }  # fmt: skip
 _INSTEAD = {
     "program_id": "loop with `for i in tile.grid(n):`, and `i` is the program's number",
@@ -57,6 +62,18 @@ _INSTEAD = {
     "static_assert": "write `assert`",
     "device_print": "write `print`",
     "mean": "divide tile.sum(t, axis) by the axis's length",
+    "logical_and": "write a & b",
+    "logical_or": "write a | b",
+    "logical_not": "write ~t",
+    "log10": "write tile.log(t) / math.log(10)",
+    "tan": "write tile.sin(t) / tile.cos(t)",
+    "cumprod": "write tile.scan(lambda a, b: a * b, t, axis)",
+    "tril": "write tile.where(m.index[:, None] >= n.index, t, 0)",
+    "triu": "write tile.where(m.index[:, None] <= n.index, t, 0)",
+    "outer": "write a[:, None] * b",
+    "split": "slice the tile, as in t[:, :64] or t[:, ::2]",
+    "full_like": "write tile.full(t.shape, value, t.dtype)",
+    "ones_like": "write tile.ones(t.shape, t.dtype)",
     "square": "write t * t",
     "relu": "write tile.maximum(t, 0)",
     "expand_dims": "write t[:, None]",
@@ -78,6 +95,8 @@ def unsupported(node: ast.AST) -> Refusal:
 def _operation_like(name: str) -> str | None:
     names = sys.modules["tiledsl"].__all__
     spelt = _OTHER_NAMES.get(name) or DTYPE.word(name) or name
+    if spelt not in names and (hasattr(math, name) or hasattr(np, name)):
+        return None  # It is no slip of the pen: `atan` is not `tanh`.
     close = difflib.get_close_matches(spelt, names, 1, 0.75)
     return f"tile.{close[0]}" if close else None
 
@@ -129,6 +148,8 @@ def cannot_call(function: object) -> Refusal | None:
     module = getattr(function, "__module__", None) or type(function).__module__
     if (package := module.partition(".")[0]) in ("numpy", "torch", "math", "scipy", "triton"):
         similar = _operation_like(name)
-        advice = f"write {similar}" if similar else "write it with tile operations"
+        advice = (
+            f"write {similar}" if similar else _INSTEAD.get(name, "write it with tile operations")
+        )
         return Refusal("syntax", f"{package}'s `{name}` cannot take the values of a kernel", advice)
     return None

@@ -34,6 +34,10 @@ class Refusal(TileError):
         return f"{self.message}; {self.help}" if self.help else self.message
 
 
+class NotConstant(Refusal):
+    """A value is needed at compile time. Unrolling a loop around the place may supply it."""
+
+
 @dataclass
 class Run:
     """One call in the reference mode."""

@@ -13,7 +13,8 @@ from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, as_expr
 from tiledsl.language.context import Refusal, Run, running, trace
 from tiledsl.language.creation import positions
-from tiledsl.language.operands import as_constant, as_integer, nonnegative, with_capacity
+from tiledsl.language.elementwise import logical_not
+from tiledsl.language.operands import as_constant, as_integer, describe, nonnegative, with_capacity
 from tiledsl.language.tile import Tile
 
 _REFERENCE_SIZE = 16
@@ -21,7 +22,7 @@ _REFERENCE_SPANS = 8
 """The reference mode takes small blocks, so that edges are met, but no more spans than this."""
 
 
-@dataclass(frozen=True, repr=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Span:
     """Consecutive positions along an axis."""
 
@@ -53,6 +54,20 @@ class Span:
 
     def __bool__(self) -> bool:
         return True
+
+    def __eq__(self, other: object) -> Any:
+        """As for slices: whether both ends are the same."""
+        if not isinstance(other, Span):
+            message = f"a span can equal only a span, not {describe(other)}"
+            raise Refusal("dtype", message, "compare its .start, .number or .index")
+        return (self.start == other.start) & (self.stop == other.stop)
+
+    def __ne__(self, other: object) -> Any:
+        return logical_not(self == other)
+
+    def __iter__(self) -> Iterator[Tile]:
+        advice = "a span is one axis; for its positions, loop over range(span.start, span.stop)"
+        raise Refusal("syntax", "a span cannot be unpacked or looped over", advice)
 
     def __add__(self, shift: object) -> Span:
         return replace(self, first=self.first + as_integer(shift))
@@ -91,6 +106,13 @@ class Counting:
             return Counting(self.stop - 1, self.start - 1, -ONE)
         count = ops.Steps(Sym(""), self.start, self.stop, self.step).count
         return Counting(self.start + (count - 1) * self.step, self.start - self.step, -self.step)
+
+    @property
+    def known(self) -> range | None:
+        """Its values, if they are known at compile time."""
+        if self.start.variables or self.stop.variables or not self.step.constant:
+            return None
+        return range(self.start.offset, self.stop.offset, self.step.offset)
 
     def open(self, variable: str) -> tuple[ops.Range, object]:
         """The loop's range in the IR, and what its variable stands for."""

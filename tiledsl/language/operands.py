@@ -14,6 +14,7 @@ from tiledsl.ir.dtypes import DTYPES, DType, bool_
 from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, Sym, as_expr, maximum
 from tiledsl.ir.types import Shape, Value
 from tiledsl.language.context import (
+    NotConstant,
     Refusal,
     Run,
     current,
@@ -72,6 +73,8 @@ def as_tile(operand: object, quantized: bool = False) -> Tile:
             )
         case language.loops.Span():
             advice = "use its .index, .start or .stop"
+        case tuple() | list():
+            advice = "give its entries one by one, or join them with tile.stack"
     raise Refusal("dtype", f"a tile or a number is needed here, not {describe(operand)}", advice)
 
 
@@ -118,6 +121,8 @@ def as_dtype(dtype: object) -> DType:
     dtype = bound(dtype)
     if not isinstance(dtype, DType):
         message = f"a dtype is needed here, not {describe(dtype)}"
+        if isinstance(dtype, language.loops.Span | Tile | int):
+            raise Refusal("dtype", message, "a shape is one tuple, as in tile.zeros((m, n), f32)")
         raise Refusal("dtype", message, "write one such as tile.f32, or x.dtype")
     return dtype
 
@@ -141,7 +146,7 @@ def as_integer(operand: object) -> Expr:
 def as_constant(operand: object, what: str) -> int:
     if (number := as_integer(operand).constant) is None:
         message = f"{what} must be known at compile time"
-        raise Refusal("syntax", message, "write a number, or make it a Const parameter")
+        raise NotConstant("syntax", message, "write a number, or make it a Const parameter")
     return number
 
 
@@ -151,6 +156,9 @@ def as_flag(operand: object, what: str) -> bool:
 
 
 def as_axis(axis: object, rank: int) -> int:
+    if isinstance(axis, float) or (isinstance(axis, Tile) and axis.type != "int"):
+        advice = "for the greater or lesser of two values, write tile.maximum or tile.minimum"
+        raise Refusal("dtype", f"an axis is needed here, not {describe(axis)}", advice)
     number = as_constant(axis, "an axis")
     if not -rank <= number < rank:
         raise Refusal("shape", f"there is no axis {number} in a tile of rank {rank}")
@@ -195,7 +203,7 @@ def clamped(count: Expr) -> Expr:
 
 def with_capacity(extent: Expr) -> Expr:
     if extent.variables and not trace().has_capacity(extent):
-        raise Refusal(
+        raise NotConstant(
             "shape",
             f"the extent {extent} has no bound that is known before the kernel runs",
             "loop over it with `for n in tile.blocks(start, stop)`",
@@ -229,7 +237,8 @@ def _mismatch(first: Expr, second: Expr, tiles: Sequence[Tile]) -> tuple[str, st
     types = " and ".join(tile.type for tile in tiles if tile.extents)
     return (
         f"the extents {first} and {second} must be equal{types and ', in ' + types}",
-        "only a missing leading axis, or one of constant size 1, broadcasts; t[:, None] adds one",
+        "only a missing leading axis, or one of constant size 1, broadcasts; "
+        "t[:, None] adds one, and keepdims=True keeps one",
     )
 
 

@@ -55,6 +55,8 @@ def must_hold_literal(dtype: DType, tile: Tile) -> None:
     # The reference mode cannot tell a literal from a run-time integer, and those wrap.
     if not holds_literal(dtype, tile) and tracing():
         advice = "widen the tile with .astype, or write a number in its range"
+        if dtype.kind is Kind.UNSIGNED and isinstance(tile.number, int) and tile.number < 0:
+            advice = f"for the same bits, write {tile.number % (1 << dtype.bits):#x}"
         raise Refusal("dtype", f"{tile.number} is outside the range of {dtype}", advice)
 
 

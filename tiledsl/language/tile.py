@@ -18,7 +18,7 @@ from tiledsl.ir.expr import Expr, as_expr
 from tiledsl.ir.ops import Number
 from tiledsl.ir.primitives import Elements, Primitive
 from tiledsl.ir.types import Shape, Value
-from tiledsl.language.context import Refusal, running, trace
+from tiledsl.language.context import NotConstant, Refusal, running, trace
 
 # To a type checker a tile may stand for anything, as an accumulator that starts as 0.0 needs.
 if TYPE_CHECKING:
@@ -140,7 +140,8 @@ class Tile(Dynamic):  # type: ignore[misc]
 
     def __setitem__(self, index: object, value: object) -> None:
         message = "a tile is immutable, so it cannot be assigned to"
-        raise Refusal("syntax", message, "make a new one with tile.where or tile.concatenate")
+        advice = "make a new one with tile.where or tile.concatenate; an array takes x[i, j] = t"
+        raise Refusal("syntax", message, advice)
 
     __add__, __radd__ = _operators(primitives.ADD)
     __sub__, __rsub__ = _operators(primitives.SUB)
@@ -188,8 +189,12 @@ class Tile(Dynamic):  # type: ignore[misc]
         return language.elementwise.apply(primitives.NOT, self)
 
     def __len__(self) -> int:
-        if not self.extents or self.extents[0].constant is None:
-            raise Refusal("shape", f"{self.type} has no constant length", "loop, and index it")
+        if not self.extents:
+            advice = "to count up to it, loop over range(n) or tile.blocks(n)"
+            raise Refusal("shape", f"{self.type} is a scalar, and so has no length", advice)
+        if self.extents[0].constant is None:
+            advice = "reduce it with tile.sum or the like, or loop over a range and index it"
+            raise Refusal("shape", f"{self.type} has no constant length", advice)
         return self.extents[0].offset
 
     def __iter__(self) -> Iterator[Tile]:
@@ -223,7 +228,7 @@ class Tile(Dynamic):  # type: ignore[misc]
     def _known(self) -> Tile:
         tile = language.operands.as_tile(self, quantized=True)
         if not isinstance(tile.data, np.ndarray | int | float):
-            raise Refusal(
+            raise NotConstant(
                 "syntax",
                 f"`{self}` is known only at run time, but Python needs its value here",
                 "use tile operations, or make it a Const parameter; in `where`, join conditions "

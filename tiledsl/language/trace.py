@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -33,9 +34,11 @@ class Findings:
     requires: dict[str, Position] = field(default_factory=dict)
     where: list[Condition] = field(default_factory=list)
     diagnostics: list[Diagnostic] = field(default_factory=list)
+    constants_missed: int = 0
+    """How many of the errors were a `NotConstant`."""
 
     def copy(self) -> Findings:
-        return Findings(**{name: part.copy() for name, part in vars(self).items()})
+        return Findings(**{name: copy.copy(part) for name, part in vars(self).items()})
 
 
 class Trace(Builder):
@@ -153,6 +156,15 @@ class Trace(Builder):
             yield self.ops
         finally:
             self.ops, self.bounds, self._bound, self._ranges, self.in_grid, self.conditional = saved
+
+    def checkpoint(self) -> Callable[[], None]:
+        """Gives a function that puts this region and the findings back as they are now."""
+        made, findings, coherent = list(self.ops), self.findings.copy(), self.coherent
+
+        def restore() -> None:
+            self.ops[:], self.findings, self.coherent = made, findings, coherent
+
+        return restore
 
     def in_scope(self, form: Expr | Condition) -> bool:
         return form.variables <= {*self.dims, *self.integers, *self._ranges, *self._bound.values()}

@@ -1,8 +1,11 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
+from typer.testing import CliRunner
 
 import tiledsl as tile
-from tiledsl import In, Out, f32
+from tiledsl import In, Out, cli, f32
 
 (N,) = tile.dims("N")
 
@@ -62,3 +65,21 @@ def test_a_fault_of_the_kernel_is_not_claimed(folder):
     with pytest.raises(tile.KernelError):
         tile.kernel(shifted)(np.zeros(3, np.float32), shift="one")
     assert not list(folder.glob("*.fault"))
+
+
+@pytest.mark.parametrize(
+    ("stage", "command"),
+    [
+        ("frontend.translate", ["check"]),
+        ("frontend.translate", ["compile", "--stage", "traced"]),
+        ("check.prove", ["compile", "--stage", "ir"]),
+        ("cli.explain.explain", ["explain"]),
+    ],
+)
+def test_a_command_owns_a_fault_without_a_traceback(stage, command, folder, monkeypatch):
+    monkeypatch.setattr(f"tiledsl.{stage}", fail)
+    source = str(Path(__file__).parents[1] / "examples" / "quickstart.py")
+    result = CliRunner().invoke(cli.app, [*command, source], catch_exceptions=False)
+    (report,) = folder.glob("*.fault")
+    assert result.exit_code == 1
+    assert "not in your kernel" in result.output and str(report) in result.output

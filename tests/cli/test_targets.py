@@ -3,11 +3,11 @@ import json
 import pytest
 from typer.testing import CliRunner
 
-from tiledsl.cli.targets import app
+from tiledsl.cli import app
 
 
 def run(*arguments, status=0):
-    result = CliRunner().invoke(app, [str(each) for each in arguments], catch_exceptions=False)
+    result = CliRunner().invoke(app, ["targets", *map(str, arguments)], catch_exceptions=False)
     assert result.exit_code == status, result.output
     return result
 

@@ -3,13 +3,31 @@
 from __future__ import annotations
 
 from importlib import metadata
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperGroup
 
 from tiledsl.cli import cache, check, compile, devices, explain, export, targets, test
+from tiledsl.errors import ArgumentError, TargetError, TileError
 
-app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+
+class _Commands(TyperGroup):
+    def invoke(self, ctx: Any) -> Any:
+        """A wrong call or table exits with 2, and any other error with 1."""
+        try:
+            return super().invoke(ctx)
+        except (ArgumentError, TargetError) as error:
+            typer.echo(f"error: {error}", err=True)
+            raise typer.Exit(2) from None
+        except TileError as error:
+            typer.echo(error, err=True)
+            raise typer.Exit(1) from None
+
+
+app = typer.Typer(
+    cls=_Commands, no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False
+)
 app.command("check")(check.check)
 app.command("compile")(compile.compile_kernel)
 app.command("devices")(devices.devices)

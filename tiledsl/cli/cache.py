@@ -7,7 +7,6 @@ import collections
 import typer
 
 from tiledsl import cache
-from tiledsl.cli.output import reporting_errors
 from tiledsl.errors import TileError
 
 app = typer.Typer()
@@ -18,8 +17,7 @@ def show(context: typer.Context) -> None:
     """Show where the cache is and what it holds, or clear it."""
     if context.invoked_subcommand is not None:
         return
-    with reporting_errors():
-        limit, entries = cache.limit(), _entries()
+    limit, entries = cache.limit(), _entries()
     typer.echo(f"{cache.folder()}: {_amount(entries)} of {limit // cache.MIB} MiB")
     by_kind = collections.defaultdict(list)
     for entry in entries:
@@ -31,12 +29,11 @@ def show(context: typer.Context) -> None:
 @app.command()
 def clear() -> None:
     """Delete the cached proofs, code and reports of faults. The winners of tuning stay."""
-    with reporting_errors():
-        for entry in (entries := _entries()):
-            try:
-                entry.path.unlink(missing_ok=True)
-            except OSError as error:
-                raise TileError(f"cannot delete {entry.path}: {error.strerror}") from None
+    for entry in (entries := _entries()):
+        try:
+            entry.path.unlink(missing_ok=True)
+        except OSError as error:
+            raise TileError(f"cannot delete {entry.path}: {error.strerror}") from None
     typer.echo(f"{cache.folder()}: deleted {_amount(entries)}")
 
 

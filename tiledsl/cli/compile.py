@@ -11,8 +11,10 @@ import typer
 
 from tiledsl import capability, check, frontend
 from tiledsl.cli import selection
-from tiledsl.cli.output import reporting_errors, writing
+from tiledsl.cli.output import writing
 from tiledsl.errors import KernelError
+from tiledsl.faults import owning_faults
+from tiledsl.ir import ops
 from tiledsl.ir.printer import to_text
 
 
@@ -37,8 +39,7 @@ def compile_kernel(
     """Print a stage of a kernel's compilation, for any target. It needs no device."""
     if stage is Stage.BINARY and output is None:
         raise typer.BadParameter("a binary needs --output", param_hint="--stage")
-    with reporting_errors():
-        made = _stage(selection.select(source, name, target, choices, pins), stage)
+    made = _stage(selection.select(source, name, target, choices, pins), stage)
     if output is None:
         typer.echo(made, nl=False)
     else:
@@ -47,18 +48,25 @@ def compile_kernel(
 
 
 def _stage(chosen: selection.Selection, stage: Stage) -> str | bytes:
-    definition, binding, target = chosen.definition, chosen.binding, chosen.target
-    if stage is Stage.TRACED:
-        return to_text(frontend.translate(definition, binding, target))
-    if stage is Stage.IR:
-        kernel = frontend.translate(definition, binding, target)
-        if errors := [d for d in capability.match(kernel, target) if d.severity == "error"]:
-            raise KernelError(errors)
-        return to_text(check.prove(kernel).apply(kernel))
+    if stage in (Stage.TRACED, Stage.IR):
+        return to_text(_tile_ir(chosen, proved=stage is Stage.IR))
     special, _, plan = chosen.planned()
     if stage is Stage.SCHEDULE:
         return f"{pprint.pformat(plan.choices, width=100)}\n\n{to_text(plan.kernel)}"
     code = special.compile(plan)
     if stage is Stage.ASM:
-        return special.backend.assembly(code, target)
+        return special.backend.assembly(code, chosen.target)
     return code.llvm if stage is Stage.LLVM else special.backend.loadable(code)
+
+
+def _tile_ir(chosen: selection.Selection, proved: bool) -> ops.Kernel:
+    """It needs no backend, and a kernel whose proofs fail keeps its guards."""
+    definition, binding, target = chosen.definition, chosen.binding, chosen.target
+    evidence = {**definition.evidence, "Binding": binding}
+    with owning_faults(f"checking {definition.name} for {target}", evidence):
+        kernel = frontend.translate(definition, binding, target)
+        if not proved:
+            return kernel
+        if errors := [d for d in capability.match(kernel, target) if d.severity == "error"]:
+            raise KernelError(errors)
+        return check.prove(kernel).apply(kernel)

@@ -8,7 +8,7 @@ from typing import Annotated, Any
 
 import typer
 
-from tiledsl.cli.output import Format, Formatted, reporting_errors
+from tiledsl.cli.output import Format, Formatted
 from tiledsl.machine import inventory
 from tiledsl.machine.inventory import Device
 
@@ -20,14 +20,13 @@ def devices(
     style: Formatted = Format.TEXT,
 ) -> None:
     """List this machine's CPU and GPUs, each with its table, memory and links."""
-    with reporting_errors():
-        if measure:
-            from tiledsl.machine import measuring
+    if measure:
+        from tiledsl.machine import measuring
 
-            for device in inventory.unmeasured():
-                if device.target:
-                    measuring.measure(device)
-        found = [_as_json(device) for device in inventory.devices()]
+        for device in inventory.unmeasured():
+            if device.target:
+                measuring.measure(device)
+    found = [_as_json(device) for device in inventory.devices()]
     text = (
         json.dumps(found, indent=2) if style is Format.JSON else "\n\n".join(map(_as_text, found))
     )

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tiledsl.cli import selection
-from tiledsl.cli.output import reporting_errors, writing
+from tiledsl.cli.output import writing
 from tiledsl.explain import explain
 
 
@@ -23,9 +23,9 @@ def explain_kernel(
     ] = None,
 ) -> None:
     """Show a kernel's schedule, instructions, fallbacks and predicted time. It needs no device."""
-    with reporting_errors():
-        chosen = selection.select(source, name, target, choices, pins)
-        special, problem, plan = chosen.planned()
+    chosen = selection.select(source, name, target, choices, pins)
+    special, problem, plan = chosen.planned()
+    with special.owning_faults("explaining", Problem=problem, Schedule=plan.key):
         explanation = explain(special.kernel, plan, problem, special.target)
     if html is None:
         typer.echo(explanation)

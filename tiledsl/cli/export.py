@@ -10,7 +10,7 @@ import typer
 
 from tiledsl.cache import write_atomically
 from tiledsl.cli import selection
-from tiledsl.cli.output import reporting_errors, writing
+from tiledsl.cli.output import writing
 from tiledsl.errors import ArgumentError
 from tiledsl.export import export
 from tiledsl.export.interface import Interface
@@ -33,19 +33,18 @@ def export_kernel(
     """Compile a kernel into a C function that needs no Python. It needs no device."""
     if output and output.suffix not in (".o", ".wasm"):
         raise typer.BadParameter("it must end in .o or .wasm", param_hint="--output")
-    with reporting_errors():
-        chosen = selection.select(source, name, target, choices, pins)
-        chosen = replace(chosen, binding=replace(chosen.binding, standalone=True))
-        special, typical = chosen.sampled()
-        for size in sorted(s.name for s in shaping_symbols(special.kernel)):
-            if size not in chosen.sizes:
-                raise ArgumentError(
-                    f"a tile's length depends on {size}, so give the largest that the code must "
-                    f"serve: --set {size}=128"
-                )
-        symbol = f"tile_{chosen.definition.name}" if symbol is None else symbol
-        interface = Interface.of(symbol, chosen.definition.signature, special, typical)
-        made = export(special, interface, typical, chosen.pins)
+    chosen = selection.select(source, name, target, choices, pins)
+    chosen = replace(chosen, binding=replace(chosen.binding, standalone=True))
+    special, typical = chosen.sampled()
+    for size in sorted(s.name for s in shaping_symbols(special.kernel)):
+        if size not in chosen.sizes:
+            raise ArgumentError(
+                f"a tile's length depends on {size}, so give the largest that the code must "
+                f"serve: --set {size}=128"
+            )
+    symbol = f"tile_{chosen.definition.name}" if symbol is None else symbol
+    interface = Interface.of(symbol, chosen.definition.signature, special, typical)
+    made = export(special, interface, typical, chosen.pins)
     output = output or Path(chosen.definition.name + made.suffix)
     if output.suffix != made.suffix:
         message = f"for {chosen.target} it must end in {made.suffix}"

@@ -27,6 +27,10 @@ def assignments(texts: Iterable[str], option: str) -> dict[str, object]:
         try:
             values[name] = DTYPES.get(value) or ast.literal_eval(value)
         except (SyntaxError, ValueError, TypeError):
-            message = f"{text!r} is not name=value, with a dtype or a Python literal as the value"
+            # A bare word is not taken for a string, since `causal=false` would then be true.
+            message = (
+                f"{text!r} is not name=value, with a dtype or a Python literal as the value; "
+                """a string needs quotes that the shell keeps, as in 'mode="fast"'"""
+            )
             raise typer.BadParameter(message, param_hint=option) from None
     return values

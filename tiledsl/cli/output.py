@@ -1,4 +1,4 @@
-"""How the commands print tables and errors."""
+"""How the commands print tables and write files."""
 
 from __future__ import annotations
 
@@ -12,8 +12,6 @@ import rich.console
 import rich.table
 import typer
 from rich.text import Text
-
-from tiledsl.errors import ArgumentError, TargetError, TileError
 
 UNWRAPPED = 1000
 """A width at which each row of a table stays on one line."""
@@ -39,19 +37,6 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], width: int = U
     with console.capture() as captured:
         console.print(made)
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
-
-
-@contextmanager
-def reporting_errors() -> Iterator[None]:
-    """A wrong call or table exits with 2, and any other error with 1."""
-    try:
-        yield
-    except (ArgumentError, TargetError) as error:
-        typer.echo(f"error: {error}", err=True)
-        raise typer.Exit(2) from None
-    except TileError as error:
-        typer.echo(error, err=True)
-        raise typer.Exit(1) from None
 
 
 @contextmanager

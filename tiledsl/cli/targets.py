@@ -14,7 +14,7 @@ from tiledsl import capability
 from tiledsl.capability import MatrixUnit, Target, schema
 from tiledsl.capability.named import DEFINITIONS
 from tiledsl.capability.vocabulary import PROMISES
-from tiledsl.cli.output import UNWRAPPED, Format, Formatted, reporting_errors, table
+from tiledsl.cli.output import UNWRAPPED, Format, Formatted, table
 
 app = typer.Typer(help="List, show, compare and search the tables of what each chip provides.")
 
@@ -34,16 +34,14 @@ def targets(context: typer.Context, style: Formatted = Format.TEXT) -> None:
 @app.command("list")
 def list_(style: Formatted = Format.TEXT) -> None:
     """List this host and the shipped tables. This is also what no command does."""
-    with reporting_errors():
-        _print_targets(_all_targets(), style)
+    _print_targets(_all_targets(), style)
 
 
 @app.command()
 def find(expression: Expression, style: Formatted = Format.TEXT) -> None:
     """List the targets that have a capability. Exits with 1 if there are none."""
-    with reporting_errors():
-        capability.validate(expression)
-        found = [target for target in _all_targets() if target.has(expression)]
+    capability.validate(expression)
+    found = [target for target in _all_targets() if target.has(expression)]
     if found or style is Format.JSON:
         _print_targets(found, style)
     if not found:
@@ -58,8 +56,7 @@ def show(
     style: Formatted = Format.TEXT,
 ) -> None:
     """Validate a table, and show it with all that it inherits."""
-    with reporting_errors():
-        target = capability.load_target(name)
+    target = capability.load_target(name)
     if style is Format.JSON:
         typer.echo(json.dumps(_as_json(target), indent=2))
         return
@@ -74,8 +71,7 @@ def show(
 @app.command()
 def compare(first: Name, second: Name, style: Formatted = Format.TEXT) -> None:
     """Show how two tables differ."""
-    with reporting_errors():
-        left, right = capability.load_target(first), capability.load_target(second)
+    left, right = capability.load_target(first), capability.load_target(second)
     if style is Format.JSON:
         ours, theirs = _as_json(left), _as_json(right)
         different = {
@@ -94,8 +90,7 @@ def compare(first: Name, second: Name, style: Formatted = Format.TEXT) -> None:
 @app.command()
 def entails(premise: Expression, conclusion: Expression) -> None:
     """Tell whether any target with one capability must have another. Exits with 1 if not."""
-    with reporting_errors():
-        follows = capability.entails(premise, conclusion)
+    follows = capability.entails(premise, conclusion)
     typer.echo(f"{premise} {'entails' if follows else 'does not entail'} {conclusion}")
     raise typer.Exit(0 if follows else 1)
 

@@ -24,8 +24,11 @@ def pytest_addoption(parser):
 
 
 def pytest_configure(config):
-    if (target := config.getoption("cpu")) != "cpu":
-        foreign.install(pytest.MonkeyPatch())
+    if (name := config.getoption("cpu")) != "cpu":
+        try:
+            target = foreign.runnable(name, pytest.MonkeyPatch())
+        except pytest.skip.Exception as reason:
+            raise pytest.UsageError(str(reason)) from None
         BACKENDS["cpu"] = lambda kernel: kernel.on(target)
 
 

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from cpus.amx import bytes_at
-from tiledsl.capability import load_target
+from cpus.amx import Amx, bytes_at
+from tiledsl.capability import AMX, load_target
 from tiledsl.codegen.backend import Captures, outermost_grids
 from tiledsl.codegen.cpu.grids import RUN_PARAMETERS
 from tiledsl.codegen.llvm import types as ll
@@ -163,9 +163,18 @@ class _Emulated(processors.Processor):
         return GUESTS[self.target.llvm.architecture](special.compile(plan), plan)
 
 
-def install(patch):
-    """Makes `kernel.on("aarch64")` and `kernel.on("wasm32")` run, where the host is neither."""
-    patch.setattr(processors, "_host", _processor)
+def runnable(name, patch):
+    """A target with the instruction set `name`, on which kernels run while `patch` lasts."""
+    table, host = load_target(name), load_target("cpu")
+    if table.llvm.architecture != host.llvm.architecture:
+        if (guest := GUESTS.get(table.llvm.architecture)) and guest.is_installed():
+            patch.setattr(processors, "_host", _processor)
+            return table
+    elif table.llvm.enabled <= host.llvm.enabled:
+        return table
+    elif table.has(AMX):
+        return Amx().install(patch)
+    pytest.skip(f"nothing here runs {name}")
 
 
 def _processor(target, native=processors._host):

@@ -9,7 +9,6 @@ from typing import Annotated
 
 import pytest
 import typer
-from cpus import foreign
 from every_gpu import GPUS, compile_what_is_simulated
 from fuzz import running
 from fuzz.kernels import generate
@@ -19,7 +18,8 @@ PATIENCE = 600
 """The seconds after which a program counts as hung."""
 
 app = typer.Typer(pretty_exceptions_enable=False)
-Targets = Annotated[list[str] | None, typer.Option(help=f"Any of {', '.join(running.TARGETS)}.")]
+NAMES = ", ".join((*running.TARGETS, *running.INSTRUCTION_SETS))
+Targets = Annotated[list[str] | None, typer.Option(help=f"Any of {NAMES}.")]
 DEFAULT_TARGETS = ["cpu", "simulator"]
 
 
@@ -46,7 +46,6 @@ def run(start: int, stop: int, on: Targets = None, processes: int = 1):
 def reduce(seed: int, on: Targets = None):
     """Print a small program that fails as SEED does, or that program itself if it passes."""
     recipe, targets = Recipe(seed), on or DEFAULT_TARGETS
-    foreign.install(pytest.MonkeyPatch())
     if failures := running.run(generate(recipe), targets):
         recipe = running.reduce(recipe, failures[0])
     print(running.describe(generate(recipe), running.run(generate(recipe), targets)))
@@ -74,7 +73,6 @@ def _share(seeds, targets):
 
 
 def _run_one(seed, targets):
-    foreign.install(pytest.MonkeyPatch())
     patch = pytest.MonkeyPatch()
     if set(targets) & set(GPUS):
         compile_what_is_simulated(patch)

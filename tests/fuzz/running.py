@@ -6,17 +6,19 @@ import traceback
 from dataclasses import dataclass, replace
 
 import numpy as np
+import pytest
+from cpus import foreign
 from every_gpu import GPUS
 from fuzz.kernels import generate
 from fuzz.writing import SIZES
 
 import tiledsl as tile
+from tiledsl.capability import shipped_targets
 from tiledsl.errors import KernelError
 
-INSTRUCTION_SETS = ("x86-64", "x86-64-v3", "x86-64-v4", "aarch64", "wasm32")
+INSTRUCTION_SETS = [target.name for target in shipped_targets() if target.backend == "cpu"]
 TARGETS = {
     "cpu": lambda kernel: kernel.on("cpu"),
-    **{name: operator.methodcaller("on", name) for name in INSTRUCTION_SETS},
     "simulator": lambda kernel: kernel.on("sm_90", simulate=True),
     "gpu": lambda kernel: kernel.on("sm_90"),
     **{name: operator.methodcaller("on", name, simulate=True) for name in GPUS},
@@ -43,7 +45,8 @@ def run(program, targets):
     failures = []
     for target in targets:
         try:
-            _compare(_scheduled_results(TARGETS[target](kernel), program), expected)
+            with pytest.MonkeyPatch.context() as patch:
+                _compare(_scheduled_results(_on(target, kernel, patch), program), expected)
         except Exception as error:
             failures.append(_failure(target, error))
     return failures
@@ -86,6 +89,12 @@ def describe(program, failures):
     lines = [f"# seed {program.recipe.seed}", program.source]
     lines += [f"# {name}: {fact}" for name, fact in facts.items() if fact]
     return "\n".join(lines + [f"# on {failure.target}: {failure.detail}" for failure in failures])
+
+
+def _on(target, kernel, patch):
+    if target in INSTRUCTION_SETS:
+        return kernel.on(foreign.runnable(target, patch))
+    return TARGETS[target](kernel)
 
 
 def _scheduled_results(kernel, program):

@@ -1,4 +1,4 @@
-"""Plain x86-64, which has no fused multiply-add, then NEON and WebAssembly."""
+"""Each instruction set, whichever the host has. Plain x86-64 has no fused multiply-add."""
 
 import numpy as np
 import pytest
@@ -36,10 +36,9 @@ def test_a_fused_multiply_add_rounds_once(instruction_set):
 @pytest.mark.parametrize(
     "seeds", [range(3), pytest.param(range(3, 100), marks=pytest.mark.sweep)], ids=["few", "many"]
 )
-def test_random_programs(instruction_set, seeds):
-    assert [
-        f for seed in seeds for f in running.run(generate(Recipe(seed)), [instruction_set])
-    ] == []
+@pytest.mark.parametrize("name", running.INSTRUCTION_SETS)
+def test_random_programs(name, seeds):
+    assert [f for seed in seeds for f in running.run(generate(Recipe(seed)), [name])] == []
 
 
 @pytest.mark.parametrize("name", CASES)

@@ -5,7 +5,7 @@ import llvmlite.binding as llvm
 import pytest
 
 from tiledsl.capability import AMX, load_target, shipped_targets
-from tiledsl.capability.host import Host
+from tiledsl.capability.host import Host, _caches, _machine
 from tiledsl.capability.target import Machine
 from tiledsl.errors import TargetError
 
@@ -43,3 +43,22 @@ def test_an_unknown_chip_gets_the_nearest_table_that_it_can_run(host, bits, amx)
 def test_a_host_of_another_architecture_is_refused():
     with pytest.raises(TargetError, match="riscv64"):
         Host(Machine("riscv64-unknown-linux-gnu", "generic"), 1, ()).fitted(shipped_targets())
+
+
+def test_an_arm_host_whose_features_are_unknown_still_has_neon(monkeypatch):
+    def refuse():
+        raise RuntimeError("failed to get host cpu features.")
+
+    monkeypatch.setattr(llvm, "get_process_triple", lambda: "arm64-apple-darwin23.0.0")
+    monkeypatch.setattr(llvm, "get_host_cpu_features", refuse)
+    assert Host(_machine(), 1, ()).fitted(shipped_targets()).llvm.enabled == {"neon"}
+
+
+@pytest.mark.parametrize(("last", "found"), [("512K", (32 << 10, 512 << 10)), ("0K", ()), ("", ())])
+def test_the_system_s_cache_sizes_count_only_if_all_make_sense(tmp_path, last, found):
+    caches = ("Data", "32K"), ("Instruction", "64K"), ("Unified", last)
+    for number, (kind, size) in enumerate(caches):
+        (folder := tmp_path / f"index{number}").mkdir()
+        (folder / "type").write_text(f"{kind}\n")
+        (folder / "size").write_text(f"{size}\n")
+    assert _caches(tmp_path) == found

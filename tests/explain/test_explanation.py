@@ -118,6 +118,14 @@ def test_a_cpu_has_blocks_and_instructions_but_no_time():
     assert "dot: vector multiply-adds on packed panels" in remarks(explanation, "tile.dot")
 
 
+@pytest.mark.parametrize("requires", [[], [tile.AMX]], ids=str)
+def test_one_row_is_said_to_use_amx_exactly_if_it_does(requires):
+    kernel = tile.kernel(requires=requires)(linear.definition.fn)
+    arrays = empty(bf16, (1, 64), (64, 64))
+    said = "dot: tdpbf16ps" in remarks(kernel.explain("sapphirerapids", *arrays), "tile.dot")
+    assert said == ("tdpbf16ps" in kernel.compile("sapphirerapids", *arrays).asm) == bool(requires)
+
+
 def test_wrong_arguments_are_refused_as_in_a_call():
     with pytest.raises(tile.ArgumentError, match="softmax: "):
         softmax.explain("sm_90", np.empty(4, np.float32))

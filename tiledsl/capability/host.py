@@ -51,17 +51,29 @@ class Host:
 
 @functools.cache
 def this_host() -> Host:
+    return Host(_machine(), usable_threads(), _caches())
+
+
+def _machine() -> Machine:
     import llvmlite.binding as llvm
 
-    features = ",".join(sorted(llvm.get_host_cpu_features().flatten().split(",")))
-    machine = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-    return Host(machine, usable_threads(), _caches())
+    bare = Machine(llvm.get_process_triple(), llvm.get_host_cpu_name())
+    try:
+        features = llvm.get_host_cpu_features().flatten()
+    except RuntimeError:
+        # On some systems LLVM cannot ask. Every 64-bit Arm chip has NEON.
+        features = "+neon" if bare.architecture == "aarch64" else ""
+    return dataclasses.replace(bare, features=",".join(sorted(features.split(","))))
 
 
-def _caches() -> tuple[int, ...]:
-    """Linux gives each size in KiB, as `32K`."""
-    return tuple(
-        int(size.read_text().strip().removesuffix("K")) << 10
-        for size in sorted(Path("/sys/devices/system/cpu/cpu0/cache").glob("index*/size"))
-        if size.with_name("type").read_text().strip() != "Instruction"
-    )
+def _caches(folder: Path = Path("/sys/devices/system/cpu/cpu0/cache")) -> tuple[int, ...]:
+    """Linux gives each size in KiB, as `32K`. A virtual machine may give 0, or nothing."""
+    try:
+        sizes = tuple(
+            int(size.read_text().strip().removesuffix("K")) << 10
+            for size in sorted(folder.glob("index*/size"))
+            if size.with_name("type").read_text().strip() != "Instruction"
+        )
+    except (OSError, ValueError):
+        return ()
+    return sizes if all(sizes) else ()

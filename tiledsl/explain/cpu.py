@@ -6,7 +6,9 @@ from collections.abc import Iterator
 
 from tiledsl.capability import Target, matrix_unit
 from tiledsl.codegen.backend import Plan, outermost_grids
+from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.choices import Choices
+from tiledsl.codegen.cpu.dots import is_packed
 from tiledsl.explain.model import GridReport, Remark, by_line
 from tiledsl.explain.products import dense_fallbacks, no_unit
 from tiledsl.ir import ops
@@ -49,7 +51,7 @@ def _remarks(
 
 
 def _product(dot: ops.Dot, choices: Choices, target: Target) -> Remark:
-    if dict(choices.thin).keys() & dot.result.shape[-2:]:
+    if not is_packed(Chip(target), dot, dict(choices.thin)):
         return Remark(dot.at, "dot: vector multiply-adds for a few rows, with nothing packed")
     if unit := matrix_unit(dot, target):
         return Remark(dot.at, f"dot: {unit.instruction}")

@@ -8,7 +8,8 @@ import tiledsl as tile
 from tiledsl import In, InOut, Out, f32, i32, kernels
 from tiledsl.capability import load_target
 from tiledsl.codegen.backend import outermost_grids
-from tiledsl.codegen.cpu.fusion import Elementwise, Fusion, hoist_reductions
+from tiledsl.codegen.cpu.fusion import Elementwise, Fusion
+from tiledsl.codegen.cpu.hoisting import hoist_reductions
 from tiledsl.codegen.cpu.joining import join_stores
 from tiledsl.ir import ops
 from tiledsl.ir.simplify import simplify

@@ -9,7 +9,7 @@ import numpy as np
 
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.soft_fma import soft_fma
-from tiledsl.codegen.cpu.symbols import alike
+from tiledsl.codegen.cpu.vectors import alike
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
 from tiledsl.codegen.llvm.primitives import emit_primitive
@@ -27,13 +27,6 @@ _LOOK_UPS = {8: "x86.avx2.permps", 16: "x86.avx512.permvar.sf.512"}
 
 def _is_nibble_to_single(op: ops.Map) -> bool:
     return op.operands[0].dtype in (nf4, f4e2m1) and op.result.dtype is f32
-
-
-def multiply_add(f: Function, a: ll.Value, b: ll.Value, c: ll.Value) -> ll.Value:
-    a, b, c = alike(f, a, b, c)
-    if isinstance(a.type.scalar, ll.Float):
-        return f.lanewise("fmuladd", a, b, c)
-    return f.add(f.mul(a, b), c)
 
 
 class Arithmetic:

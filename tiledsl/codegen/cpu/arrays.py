@@ -9,7 +9,8 @@ from tiledsl.codegen.cpu.chip import CACHE_LINE
 from tiledsl.codegen.cpu.divisions import within_one_row
 from tiledsl.codegen.cpu.memory import Accesses, Memory, prefetch
 from tiledsl.codegen.cpu.nests import Point, Strip
-from tiledsl.codegen.cpu.symbols import LANE, Symbols, alike
+from tiledsl.codegen.cpu.symbols import LANE, Symbols
+from tiledsl.codegen.cpu.vectors import alike, in_both
 from tiledsl.codegen.cpu.workspace import Workspace, capacity
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops
@@ -50,7 +51,7 @@ class Arrays:
         f, array, strip = self._f, self._memory(place.access), place.strip
 
         def read(index: Point, part: ll.Value | None) -> list[ll.Value]:
-            mask = self._accesses.both(part, strip.mask)
+            mask = in_both(self._f, part, strip.mask)
             loaded = self._accesses.read(array, index, strip.lanes, mask)
             loaded = f.select(*alike(f, part, loaded, fill)) if part else loaded
             return [f.splat(loaded, strip.lanes) if strip.lanes > 1 else loaded]
@@ -61,7 +62,7 @@ class Arrays:
         array, strip = self._memory(place.access), place.strip
 
         def write(index: Point, part: ll.Value | None) -> list[ll.Value]:
-            mask = self._accesses.both(part, strip.mask)
+            mask = in_both(self._f, part, strip.mask)
             self._accesses.write(array, index, value, strip.lanes, mask)
             return []
 
@@ -76,7 +77,7 @@ class Arrays:
         for axis in place.access.guarded:
             position = emit(place.index[axis], place.strip.lanes)
             inside = f.compare("ult", *alike(f, position, emit(place.access.array.shape[axis])))
-            part = self._accesses.both(part, inside)
+            part = in_both(self._f, part, inside)
         return part
 
     def strides(self, access: ops.Access) -> list[Expr | None]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Point, Strip, moved
 from tiledsl.codegen.cpu.tiles import Tiles
+from tiledsl.codegen.cpu.vectors import in_all_lanes
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.conditions import at_most
@@ -58,7 +59,7 @@ def _row(tiles: Tiles, op: ops.Atomic, first: Point, axis: int, result: Memory |
         strip = Strip(count, position)
         point = moved(first, axis, strip.position)
         part = tiles.arrays.taking_part(tiles.locate(access, point, strip))
-        whole = tiles.accesses.all(part or ll.constant(ll.I1, True))
+        whole = in_all_lanes(f, part or ll.constant(ll.I1, True))
         with f.when(whole):
             old = _combine(tiles, op.kind, dtype, address, tiles.vector(op.value, point, strip))
             if result:

@@ -42,7 +42,7 @@ def dot(
     *leading, height, width = op.result.shape
     depth, dtype = op.a.shape[-1], op.result.dtype
     engine, geometry = engine_for(tiles.chip, op)
-    packs = _demands_unit(tiles.chip, op) or (height not in thin and width not in thin)
+    packs = is_packed(tiles.chip, op, thin)
     if tiles.is_zero(op.acc):
         blank = ll.constant(ll.I1, True)
     elif tiles.buffers.get(op.acc) != result:
@@ -66,6 +66,11 @@ def dot(
         else:
             a, b = replace(a, transposed=True), replace(b, transposed=True)
             thin_product(tiles, b, a, replace(c, strides=c.strides[::-1]), thin[width])
+
+
+def is_packed(chip: Chip, op: ops.Dot, thin: Mapping[Expr, int]) -> bool:
+    """Whether it runs over packed panels, on the engine that `engine_for` gives."""
+    return _demands_unit(chip, op) or thin.keys().isdisjoint(op.result.shape[-2:])
 
 
 def result_axis(chip: Chip, op: ops.Dot) -> int | None:

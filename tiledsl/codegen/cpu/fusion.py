@@ -22,7 +22,7 @@ from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Coord, Expr
 from tiledsl.ir.primitives import BITCAST
 from tiledsl.ir.simplify import permutation
-from tiledsl.ir.traversal import free_values, map_regions, operands, regions, results
+from tiledsl.ir.traversal import operands, regions, results
 from tiledsl.ir.types import Shape, Value
 
 Elementwise = ops.Constant | ops.Index | ops.Holds | ops.Map | ops.View | ops.Load
@@ -32,21 +32,6 @@ _CHEAP = 5
 """Up to this cost, computing an element again is as fast as keeping it."""
 _MAX_DEPTH = 64
 """Longer chains are cut, since lowering one recurses."""
-
-
-def hoist_reductions(region: ops.Region) -> ops.Region:
-    """Moves each reduction up to its operands, so that one loop can make a tile and reduce it."""
-    ordered: list[ops.Op] = []
-    for op in region.ops:
-        # Fusion tells operations apart by identity, and an unrolled loop may have repeated one.
-        op = replace(map_regions(op, hoist_reductions))
-        place = len(ordered)
-        if isinstance(op, ops.Reduce):
-            needed = set(free_values(op))
-            while place and needed.isdisjoint(results(ordered[place - 1])):
-                place -= 1
-        ordered.insert(place, op)
-    return replace(region, ops=tuple(ordered))
 
 
 @dataclass(frozen=True, eq=False)

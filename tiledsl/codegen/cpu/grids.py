@@ -17,7 +17,8 @@ from tiledsl.codegen.backend import Captures
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.choices import Choices, GridSymbols
 from tiledsl.codegen.cpu.dots import dependences
-from tiledsl.codegen.cpu.fusion import Fusion, hoist_reductions
+from tiledsl.codegen.cpu.fusion import Fusion
+from tiledsl.codegen.cpu.hoisting import hoist_reductions
 from tiledsl.codegen.cpu.joining import join_stores
 from tiledsl.codegen.cpu.lookahead import Rows, rows_of, upcoming
 from tiledsl.codegen.cpu.memory import Memory

@@ -8,7 +8,8 @@ from dataclasses import dataclass, replace
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.divisions import by_alignment
 from tiledsl.codegen.cpu.nests import Point
-from tiledsl.codegen.cpu.symbols import LANE, Symbols, alike, is_vector
+from tiledsl.codegen.cpu.symbols import LANE, Symbols
+from tiledsl.codegen.cpu.vectors import alike, in_all_lanes, is_vector
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
 from tiledsl.ir.dtypes import DType, bool_
@@ -69,7 +70,7 @@ class Accesses:
             value = self._masked_load(ll.Vector(type_, lanes), self.address(memory, start), mask)
         elif mask and picks:
             (value,) = f.choose(
-                self.all(mask),
+                in_all_lanes(f, mask),
                 lambda: [self._window(memory, start, picks)],
                 lambda: [self._gather(memory, offset, lanes, mask)],
             )
@@ -108,12 +109,6 @@ class Accesses:
         else:
             self._masked_store(value, self.address(memory, start), mask)
 
-    def both(self, first: ll.Value | None, second: ll.Value | None) -> ll.Value | None:
-        """The lanes that are in two masks."""
-        if first and second:
-            return self._f.binary("and", *alike(self._f, first, second))
-        return first or second
-
     def _held(self, value: ll.Value, dtype: DType) -> ll.Value:
         return self._f.compare("ne", value, 0) if dtype is bool_ else value
 
@@ -146,7 +141,7 @@ class Accesses:
         if self._chip.has_masks:
             return self._masked("load", type_, address, mask)
         return self._f.choose(
-            self.all(mask),
+            in_all_lanes(self._f, mask),
             lambda: [self._f.load(type_, address, 1)],
             lambda: [self._masked("load", type_, address, mask)],
         )[0]
@@ -158,12 +153,8 @@ class Accesses:
         if self._chip.has_masks:
             partly()
         else:
-            self._f.choose(self.all(mask), lambda: self._f.store(value, address, 1), partly)
-
-    def all(self, mask: ll.Value) -> ll.Value:
-        if not is_vector(mask):
-            return mask
-        return self._f.intrinsic("vector.reduce.and", ll.I1, mask, overloads=[mask.type])
+            f = self._f
+            f.choose(in_all_lanes(f, mask), lambda: f.store(value, address, 1), partly)
 
     def _masked(
         self,

@@ -6,7 +6,8 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
-from tiledsl.codegen.cpu.symbols import LANE, Symbols, iota
+from tiledsl.codegen.cpu.symbols import LANE, Symbols
+from tiledsl.codegen.cpu.vectors import iota
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Block
 from tiledsl.ir.expr import ONE, ZERO, Atom, Expr, as_expr, cdiv

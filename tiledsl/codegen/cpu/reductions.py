@@ -7,31 +7,14 @@ from collections.abc import Sequence
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Point, Strip, moved
 from tiledsl.codegen.cpu.tiles import MOST_REGISTERS, Tiles
+from tiledsl.codegen.cpu.vectors import Variables
 from tiledsl.codegen.llvm import types as ll
-from tiledsl.codegen.llvm.builder import Function
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import equal
 from tiledsl.ir.expr import ONE, Expr
 from tiledsl.ir.types import Value
 
 Vectors = list[ll.Value]
-
-
-class Variables:
-    """Values that change in a loop. LLVM turns their stack slots into registers."""
-
-    def __init__(self, f: Function, initial: Sequence[ll.Value]) -> None:
-        self._f = f
-        self._slots = [(f.alloca(value.type), value.type) for value in initial]
-        self.set(initial)
-
-    def get(self) -> Vectors:
-        return [self._f.load(type_, slot) for slot, type_ in self._slots]
-
-    def set(self, values: Sequence[ll.Value]) -> None:
-        for (slot, type_), value in zip(self._slots, values, strict=True):
-            lanes = type_.count if isinstance(type_, ll.Vector) else None
-            self._f.store(self._f.splat(value, lanes) if lanes else value, slot)
 
 
 def reduce(

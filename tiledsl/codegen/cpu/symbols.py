@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from tiledsl.codegen.cpu.vectors import alike, in_all_lanes, iota, is_vector
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Block, Function
 from tiledsl.ir.conditions import Condition, Junction, Relation
@@ -13,20 +14,6 @@ LANE = Sym("<lane>")
 """The number of a lane in the vector being computed."""
 
 _PREDICATES = {Relation.EQ: "eq", Relation.NE: "ne", Relation.LT: "slt", Relation.LE: "sle"}
-
-
-def iota(type_: ll.Type, lanes: int) -> ll.Value:
-    return ll.vector([ll.constant(type_, lane) for lane in range(lanes)])
-
-
-def is_vector(value: ll.Value) -> bool:
-    return isinstance(value.type, ll.Vector)
-
-
-def alike(f: Function, *values: ll.Value) -> list[ll.Value]:
-    """The values, all as vectors if any of them is one."""
-    lanes = next((v.type.count for v in values if isinstance(v.type, ll.Vector)), None)
-    return [f.splat(value, lanes) if lanes else value for value in values]
 
 
 class Symbols:
@@ -125,8 +112,7 @@ class Symbols:
             return [f.resize(f.cast("fptosi", exact, a.type), ll.I64)]
 
         bits = functools.reduce(functools.partial(f.binary, "or"), (left, right, f.sub(right, 1)))
-        fits = f.compare("ult", bits, 1 << 31)
-        fit = f.intrinsic("vector.reduce.and", ll.I1, fits, overloads=[fits.type])
+        fit = in_all_lanes(f, f.compare("ult", bits, 1 << 31))
         return f.choose(fit, narrow, lambda: [self._floor_divide(left, right)])[0]
 
     def _floor_divide(self, left: ll.Value, right: ll.Value) -> ll.Value:

@@ -5,12 +5,11 @@ from __future__ import annotations
 import functools
 import math
 
-from tiledsl.codegen.cpu.arithmetic import multiply_add
 from tiledsl.codegen.cpu.matrices import Matrix, zero_tail
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.cpu.nests import Strip
-from tiledsl.codegen.cpu.reductions import Variables
 from tiledsl.codegen.cpu.tiles import Tiles
+from tiledsl.codegen.cpu.vectors import Variables, multiply_add
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir.expr import ZERO, Expr, minimum
 from tiledsl.ir.primitives import ADD

@@ -16,6 +16,7 @@ from tiledsl.codegen.cpu.memory import Accesses, Memory
 from tiledsl.codegen.cpu.nests import Nests, Point, Strip, moved
 from tiledsl.codegen.cpu.repeats import WORD_BITS, repetitions
 from tiledsl.codegen.cpu.symbols import LANE, Symbols
+from tiledsl.codegen.cpu.vectors import in_both
 from tiledsl.codegen.cpu.workspace import Workspace, last_axis
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.ir import ops
@@ -115,7 +116,7 @@ class Tiles:
         chosen = self.element(access.mask, point, strip) if access.mask else None
         for condition in access.when:
             holds = self.symbols.holds(condition.substitute(_at(point)), strip.lanes)
-            chosen = self.accesses.both(chosen, holds)
+            chosen = in_both(self.f, chosen, holds)
         return Place(access, self._subscripts(access.index, point, strip), strip, chosen)
 
     def read(self, memory: Memory, point: Point, strip: Strip) -> ll.Value:

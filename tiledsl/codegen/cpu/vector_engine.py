@@ -6,12 +6,12 @@ import functools
 import math
 from collections.abc import Sequence
 
-from tiledsl.codegen.cpu.arithmetic import multiply_add
 from tiledsl.codegen.cpu.chip import CACHE_LINE, Chip
 from tiledsl.codegen.cpu.engines import Band, Geometry, helper
 from tiledsl.codegen.cpu.lookahead import Cursor
 from tiledsl.codegen.cpu.memory import prefetch
 from tiledsl.codegen.cpu.tiles import Tiles
+from tiledsl.codegen.cpu.vectors import multiply_add
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
 from tiledsl.ir.conditions import equal, less

@@ -116,6 +116,19 @@ def test_checked_reports_an_index_that_a_guard_would_hide(backend, monkeypatch, 
         backend(take)(x, places)
 
 
+def test_checked_is_on_or_off_as_it_reads_and_never_guessed(monkeypatch):
+    def call(setting):
+        monkeypatch.setenv("TILEDSL_CHECKED", setting)
+        return take(np.ones(3, np.float32), integers(2, 3)).tolist()
+
+    for setting in ("", "0", "false", "False"):
+        assert call(setting) == [1, 0]
+    with pytest.raises(ExecutionError):
+        call("True")
+    with pytest.raises(tile.TileError, match="must be 1, 0, true or false, but is 'off'"):
+        call("off")
+
+
 def test_checked_passes_what_leaves_an_array_on_purpose(backend, checked):
     assert backend(accepted.blur)(np.full(3, 3, np.float32)).tolist() == [2, 3, 2]
 

@@ -283,6 +283,23 @@ def test_a_pin_that_names_nothing_is_refused():
         accepted.add.schedule(m=8)(x, x)
 
 
+@pytest.mark.parametrize("size", [-4, 2**48, 2**64, 4.0, True, "8", np.ones(2, np.int64)])
+def test_a_pin_that_no_block_could_have_is_refused_at_once(size):
+    with pytest.raises(tile.ArgumentError, match="the pin `i`"):
+        accepted.add.schedule(i=size)
+
+
+def test_the_largest_pin_gives_right_values():
+    x = np.ones(4, np.float32)
+    assert accepted.add.schedule(i=np.int64(2**48 - 1))(x, x, 0 * x).tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("target", ["", np.ones(4)])
+def test_only_none_stands_for_no_target(target):
+    with pytest.raises(TargetError):
+        accepted.add.check(target)
+
+
 def test_a_kernel_is_copied_and_pickled_like_a_function():
     for kernel in (accepted.add, accepted.add.on("sm_90").schedule(i=64)):
         assert copy.deepcopy([kernel])[0] is pickle.loads(pickle.dumps(kernel)) is kernel

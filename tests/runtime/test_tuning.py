@@ -73,6 +73,10 @@ def test_tuning_keeps_the_users_pins_and_earlier_winners(file):
         ("<<<<<<< HEAD", "cannot read the tuning file .*tuning.json"),
         ('{"format": 2}', "has format 2; this tiledsl reads 1"),
         ('{"format": 1, "winners": {"a": {"n": "8"}}}', "winners with integer pins"),
+        ('{"format": 1, "winners": {"a": {"n": null}}}', 'in "a" the pin `n` must be an integer'),
+        ('{"format": 1, "winners": {"a": {"n": -8}}}', 'in "a" the pin `n` cannot be negative'),
+        ('{"format": 1, "winners": {"a": [8]}}', r'in "a" there is \[8\]'),
+        ('{"format": "1", "winners": {}}', 'an integer "format"'),
     ],
 )
 def test_a_file_that_cannot_be_read_is_named_and_never_overwritten(file, text, message):
@@ -80,6 +84,24 @@ def test_a_file_that_cannot_be_read_is_named_and_never_overwritten(file, text, m
     with pytest.raises(TileError, match=message):
         tile.kernel(starts).tune(np.zeros(8, np.int64))
     assert file.read_text() == text
+
+
+@pytest.mark.parametrize("text", ["", "\r\n", '\ufeff{"format": 1,\r\n\t"winners": {}}'])
+def test_a_file_with_no_winners_yet_is_filled(file, text):
+    file.write_text(text, encoding="utf-8")
+    tile.kernel(starts).schedule(n=7).tune(np.zeros(8, np.int64))
+    assert list(json.loads(file.read_text())["winners"].values()) == [{"n": 7}]
+
+
+def test_a_winner_that_cannot_be_planned_names_its_file_until_it_is_tuned_again(file):
+    y = np.zeros(8, np.int64)
+    tile.kernel(starts).schedule(n=7).tune(y)
+    file.write_text(file.read_text().replace('"n"', '"m"'))
+    kernel = tile.kernel(starts).schedule(n=7)
+    with pytest.raises(tile.KernelError, match=r'(?s)`m` is not .*winner "starts .*tuning\.json'):
+        kernel(y)
+    kernel.tune(y)
+    assert kernel(y).tolist() == [0] * 7 + [7]
 
 
 def test_only_real_chips_are_tuned():

@@ -25,7 +25,7 @@ from tiledsl.runtime.promises import is_checked, verify_promises
 from tiledsl.runtime.scalars import element, is_positive, word
 from tiledsl.runtime.script import Script
 from tiledsl.runtime.stages import Specialization
-from tiledsl.runtime.winners import Pins, find_winner
+from tiledsl.runtime.winners import Pins, winning_plan
 
 MOST_SPECIALIZATIONS = 256
 MOST_PROBLEMS = 2048
@@ -135,8 +135,8 @@ class Planner:
         return Prepared(call, special, processor, script, words, checked)
 
     def plan(self, special: Specialization, problem: Problem) -> Plan:
-        winner = find_winner(special, problem, self._pins) if self._use_winners else None
-        return special.plan(problem, winner or self._pins)
+        winner = winning_plan(special, problem, self._pins) if self._use_winners else None
+        return winner or special.plan(problem, self._pins)
 
     def _plan(self, special: Specialization, problem: Problem) -> _Planned:
         plan = self.plan(special, problem)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import operator
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -25,7 +24,7 @@ from tiledsl.runtime.processors import Gpu, Host, NvidiaGpu, choose_processor, h
 from tiledsl.runtime.promises import is_checked
 from tiledsl.runtime.pytorch.names import is_traced, new_name
 from tiledsl.runtime.pytorch.rules import Rule, read_rule
-from tiledsl.runtime.scalars import describe
+from tiledsl.runtime.scalars import read_pin
 from tiledsl.runtime.stages import anticipate_compiling
 from tiledsl.runtime.staging import Staged
 from tiledsl.runtime.warm import MISS, Replays
@@ -138,11 +137,7 @@ class Kernel:
         """This kernel with choices pinned: block sizes by loop variable, `stages`, `warps`."""
         if is_traced():
             return self._traced().schedule(**pins)
-        merged = dict(self._pins)
-        for name, size in pins.items():
-            if isinstance(size, bool) or not hasattr(size, "__index__"):
-                raise ArgumentError(f"the pin `{name}` must be an integer, but is {describe(size)}")
-            merged[name] = operator.index(size)
+        merged = self._pins | {name: read_pin(name, size) for name, size in pins.items()}
         return self._variant(replace(self._options, pins=tuple(sorted(merged.items()))))
 
     def backward(self, fn: RuleFunction) -> RuleFunction:
@@ -186,7 +181,8 @@ class Kernel:
         """Checks it for all sizes, with constants at their defaults. It needs no device."""
         from tiledsl.check import report
 
-        loaded = load_target(target) if target else self._options.target or host_target()
+        own = self._options.target or host_target()
+        loaded = own if target is None else load_target(target)
         return report(self.definition, loaded, backend_for(loaded), self._pins)
 
     def compile(self, target: TargetName, /, *args: Any, **kwargs: Any) -> Compilation:

@@ -8,17 +8,22 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tiledsl.errors import ArgumentError
+from tiledsl.errors import ArgumentError, TileError
 from tiledsl.frontend.signature import Signature
 from tiledsl.ir.types import Refinement
 from tiledsl.runtime.arguments import Call
 from tiledsl.runtime.arrays import contents
 
 VARIABLE = "TILEDSL_CHECKED"
+_SETTINGS = {"": False, "0": False, "false": False, "1": True, "true": True}
+"""The keys of repeated calls hold only the first byte, so that must tell on from off."""
 
 
 def is_checked() -> bool:
-    return os.environ.get(VARIABLE, "")[:1] not in ("", "0")
+    text = os.environ.get(VARIABLE, "")
+    if (checked := _SETTINGS.get(text.lower())) is None:
+        raise TileError(f"{VARIABLE} must be 1, 0, true or false, but is {text!r}")
+    return checked
 
 
 def verify_promises(signature: Signature, call: Call) -> None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import operator
 import reprlib
 from typing import Any
 
@@ -12,7 +13,7 @@ from numpy.typing import NDArray
 from tiledsl.errors import ArgumentError
 from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import DType, bool_, integer_range
-from tiledsl.ir.ops import Number
+from tiledsl.ir.ops import DIM_LIMIT, Number
 from tiledsl.runtime.arrays.view import MEMORY_DTYPES
 
 POSITIVE_RANGE = 2.0**-40, 2.0**40
@@ -37,6 +38,19 @@ def read_number(name: str, argument: object, dtype: DType) -> Number:
         shown = number if number.bit_length() < 256 else f"of {number.bit_length()} bits"
         raise ArgumentError(f"`{name}` must be from {low} to {high} ({dtype}), but is {shown}")
     return bool(number) if dtype is bool_ else int(number)
+
+
+def read_pin(name: str, argument: Any) -> int:
+    """A choice of a schedule. No block needs to be longer than a dim can be."""
+    try:
+        size = None if isinstance(argument, bool) else operator.index(argument)
+    except TypeError:
+        size = None
+    if size is None:
+        raise ArgumentError(f"the pin `{name}` must be an integer, but is {describe(argument)}")
+    if not 0 <= size < DIM_LIMIT:
+        raise ArgumentError(f"the pin `{name}` cannot be negative or reach 2**48, but is {size}")
+    return size
 
 
 def is_positive(number: float) -> bool:

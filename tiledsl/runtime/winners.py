@@ -6,11 +6,13 @@ import fcntl
 import json
 import os
 from collections.abc import Mapping
+from dataclasses import replace
 from pathlib import Path
 
 from tiledsl import cache
-from tiledsl.codegen.backend import Problem
-from tiledsl.errors import TileError
+from tiledsl.codegen.backend import Plan, Problem
+from tiledsl.errors import ArgumentError, KernelError, TileError
+from tiledsl.runtime.scalars import read_pin
 from tiledsl.runtime.stages import Specialization
 
 FORMAT = 1
@@ -18,10 +20,15 @@ FORMAT = 1
 Pins = Mapping[str, int]
 
 
-def find_winner(special: Specialization, problem: Problem, pins: Pins) -> Pins | None:
+def winning_plan(special: Specialization, problem: Problem, pins: Pins) -> Plan | None:
     """`pins` are those that the user had set when tuning."""
-    winners = read_winners()
-    return winners.get(_key(special, problem, pins)) if winners else None
+    if not (winners := read_winners()) or (key := _key(special, problem, pins)) not in winners:
+        return None
+    try:
+        return special.plan(problem, winners[key])
+    except KernelError as error:
+        advice = f'tune again, or delete the winner "{key}" from {_path()}'
+        raise KernelError(replace(d, help=advice) for d in error.diagnostics) from None
 
 
 def save_winner(special: Specialization, problem: Problem, pins: Pins, winner: Pins) -> None:
@@ -46,7 +53,9 @@ def read_winners() -> dict[str, Pins]:
     if not os.path.exists(path):
         return {}
     try:
-        data = json.loads(path.read_bytes())
+        if not (text := path.read_bytes()).strip():
+            return {}
+        data = json.loads(text)
     except (OSError, ValueError, RecursionError) as error:
         raise TileError(f"cannot read the tuning file {path}: {error}") from error
     match data:
@@ -54,13 +63,19 @@ def read_winners() -> dict[str, Pins]:
             raise TileError(
                 f"the tuning file {path} has format {found}; this tiledsl reads {FORMAT}"
             )
-        case {"format": int(), "winners": dict(winners)} if all(map(_are_pins, winners.values())):
-            return winners
-    raise TileError(f"the tuning file {path} must have a format, and winners with integer pins")
+        case {"format": int(), "winners": dict(winners)}:
+            return {key: _pins(path, key, pins) for key, pins in winners.items()}
+    raise TileError(f'the tuning file {path} must have an integer "format", and "winners"')
 
 
-def _are_pins(pins: object) -> bool:
-    return isinstance(pins, dict) and all(type(size) is int for size in pins.values())
+def _pins(path: Path, key: str, pins: object) -> Pins:
+    fault = f'the tuning file {path} must have winners with integer pins, but in "{key}"'
+    if not isinstance(pins, dict):
+        raise TileError(f"{fault} there is {json.dumps(pins)}")
+    try:
+        return {name: read_pin(name, size) for name, size in pins.items()}
+    except ArgumentError as error:
+        raise TileError(f"{fault} {error}") from None
 
 
 def _path() -> Path:

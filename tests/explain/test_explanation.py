@@ -4,6 +4,7 @@ from typing import TypeVar
 import numpy as np
 import pytest
 from programs.accepted import attention, embedding_backward, linear, softmax, total
+from tiledsl.kernels import int4_linear
 
 import tiledsl as tile
 from tiledsl import In, Out, bf16, f16, f32
@@ -104,6 +105,23 @@ def test_a_fallback_is_named_with_its_reason(kernel, arrays, words):
     explanation = kernel.explain("sm_90", *arrays)
     assert any(words in fallback for fallback in explanation.fallbacks), explanation
     assert words in str(explanation)
+
+
+@pytest.mark.parametrize("chip", ["sm_75", "sm_80", "gfx942"])
+def test_a_chip_without_tma_has_fallbacks_only_for_what_it_could_have_done(chip):
+    kernel = linear.schedule(m=64, n=64, k=64, splits=1)
+    aligned, odd = (kernel.explain(chip, *empty(f16, (256, k), (256, k))) for k in (256, 255))
+    assert [each for each in aligned.fallbacks if "load" in each or "TMA" in each] == []
+    assert any("no vectors: the rows of x do not all start at" in each for each in odd.fallbacks)
+
+
+@pytest.mark.parametrize("target", ["cpu", "sm_80", "sm_90", "gfx942"])
+def test_quantized_weights_are_shown_in_parts_and_get_no_dense_copy(target):
+    x = np.zeros((64, 256), np.float16)
+    kernel = int4_linear if target == "cpu" else int4_linear.schedule(splits=1)
+    explanation = kernel.explain(target, x, tile.quantize(x, tile.i4))
+    assert "x: f16, w.codes: u8, w.scales: f32, y: f16" in str(explanation)
+    assert explanation.workspace == 0
 
 
 def test_an_atomic_is_named():

@@ -21,6 +21,8 @@ def explain(kernel: ops.Kernel, plan: Plan, problem: Problem, target: Target) ->
     blocks, grids = report(kernel, plan, target)
     sizes = {dim.name: problem.sizes[dim] for dim in kernel.dims}
     dtypes = {array.name: array.dtype.name for array in kernel.arrays}
+    # A quantized argument's own name stands only for its shape.
+    dtypes = {name: dtype for name, dtype in dtypes.items() if f"{name}.codes" not in dtypes}
     return Explanation(
         kernel.name, target.name, sizes, dtypes, blocks, tuple(grids), _workspace(plan, problem)
     )

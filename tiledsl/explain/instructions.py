@@ -89,9 +89,11 @@ class Describer:
         text = f"load {name}: {_tile(buffer.dtype, buffer.shape)} by {_FILLS[ring.filler]}"
         text += f", in {wording.counted(ring.slots, 'stage')}"
         reason = None
-        if ring.filler is not Filler.ENGINE:
+        if ring.filler is not Filler.ENGINE and self._target.has(TMA):
             found = self._engine.box_or_refusal(access, buffer.contiguous, entry.bounds)
             reason = f"no TMA: {found if isinstance(found, str) else 'its bounds are no rectangle'}"
+        elif ring.filler is Filler.LOADS:
+            reason = self._narrow(entry, access)
         return Remark(op.at if op.at in loads else loads[0], text, reason)
 
     def _access(
@@ -111,7 +113,7 @@ class Describer:
         text += _ACCESSES.get(self._target.backend or "", ("stores", "loads"))[is_load] + ", "
         text += f"{wording.counted(max(counts, default=1) * dtype.itemsize, 'byte')} at a time"
         text += ", with its indices checked" * bool(access.guarded)
-        reason = f"no TMA: {entry.refusal}" if entry.refusal else None
+        reason = f"no TMA: {entry.refusal}" if entry.refusal and self._target.has(TMA) else None
         is_large = entry.layout and math.prod(shape) > entry.layout.threads
         return Remark(op.at, text, reason or (self._narrow(entry, access) if is_large else None))
 

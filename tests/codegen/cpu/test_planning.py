@@ -1,3 +1,4 @@
+import ctypes
 import dataclasses
 import math
 
@@ -6,12 +7,15 @@ import pytest
 from programs import accepted
 from translating import translate_defaults
 
-from tiledsl import check, f32
+from tiledsl import check, f32, kernels
 from tiledsl.capability import load_target
 from tiledsl.codegen.backend import Placement, Problem
 from tiledsl.codegen.cpu.backend import CpuBackend
+from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.errors import KernelError
 from tiledsl.ir.expr import Sym
+from tiledsl.runtime.cpu.executor import GridLaunch
+from tiledsl.runtime.cpu.pool import Entry
 
 TARGET = dataclasses.replace(load_target("sapphirerapids"), cores=16)
 
@@ -58,6 +62,36 @@ def test_every_thread_gets_a_program_whose_panels_fit_its_cache(linear, size):
 def test_tiles_stay_within_two_caches_however_large_the_work(linear, size):
     sizes = linear(M=size, N=size, K=size).choices.sizes
     assert 4 * sizes["m"] * sizes["n"] <= 2 * TARGET.caches[1]
+
+
+def workspace(monkeypatch, kernel, *arrays):
+    """The bytes that each thread would ask for. No program runs, and no array is touched."""
+    needs = (ctypes.c_int64 * 3)()
+
+    def measure(launch, words, stream):
+        address = launch._entry[Entry.MEASURE]
+        ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2)(address)(np.array(words).ctypes, needs)
+
+    monkeypatch.setattr(GridLaunch, "__call__", measure)
+    kernel(*arrays)
+    return needs[1]
+
+
+@pytest.mark.parametrize(
+    ("kernel", "shapes"),
+    [
+        (kernels.matmul, [(4412, 4412)] * 2),
+        (kernels.softmax, [(40960, 4096)]),
+        (kernels.attention, [(1, 12, 12953, 64)] * 3),
+    ],
+    ids=["matmul", "softmax", "attention"],
+)
+def test_a_thread_s_memory_is_a_few_caches_at_ten_times_the_benchmarks_work(
+    monkeypatch, kernel, shapes
+):
+    needed = workspace(monkeypatch, kernel, *(np.empty(shape, np.float32) for shape in shapes))
+    # Each product may keep eight caches of panels.
+    assert 0 < needed <= 20 * Chip(load_target("cpu")).own_cache
 
 
 def test_pins_hold(linear):

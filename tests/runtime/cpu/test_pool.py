@@ -43,6 +43,14 @@ def spin(rounds: In[i64, B], x: InOut[i64, B]):
         x[b] = state
 
 
+@tile.kernel
+def first_outlasts_the_others(count: InOut[i32, ()], programs: int):
+    for program in tile.grid(programs):
+        done = tile.atomic_add(count, (), 1) + 1
+        while program == 0 and done < programs:
+            done = tile.atomic_add(count, (), 0)
+
+
 def scene(function):
     SCENES.append(function.__name__)
     return function
@@ -77,6 +85,13 @@ def threads_start_only_for_large_work_and_then_sleep():
     time.sleep(0.2)
     assert time.process_time() - start < 0.05
     assert bumps_each_once(10_000_000)
+
+
+@scene
+def others_take_the_programs_behind_a_long_one():
+    """The first program ends only once the rest of its own thread's run has been done."""
+    first_outlasts_the_others(count := np.zeros((), np.int32), 8 * THREADS)
+    assert count == 8 * THREADS
 
 
 @scene

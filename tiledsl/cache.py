@@ -13,13 +13,13 @@ import json
 import os
 import re
 import stat
-import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tiledsl.errors import TileError
+from tiledsl.files import write_atomically
 
 MIB = 2**20
 DEFAULT_MIB = 512
@@ -48,7 +48,7 @@ def folder() -> Path:
 
 def limit() -> int:
     """In bytes. Past it, the entries that were used least recently are deleted."""
-    text = os.environ.get("TILEDSL_CACHE_MIB") or str(DEFAULT_MIB)
+    text = os.environ.get("TILEDSL_CACHE_MIB", "").strip() or str(DEFAULT_MIB)
     if not re.fullmatch(r"\d{1,12}", text):
         raise TileError(f"TILEDSL_CACHE_MIB must be a whole number of MiB, but is {text!r}")
     return int(text) * MIB
@@ -120,21 +120,6 @@ def holds_any(kind: str) -> bool:
     with contextlib.suppress(OSError), os.scandir(folder()) as files:
         return any(file.name.endswith(f".{kind}") for file in files)
     return False
-
-
-def write_atomically(path: Path, data: bytes, mode: int = 0o600) -> None:
-    """Readers see the old file or the new one, never a part."""
-    descriptor, temporary = tempfile.mkstemp(
-        dir=path.parent, prefix=f"{path.name}.", suffix=".partial"
-    )
-    try:
-        with open(descriptor, "wb") as file:
-            os.fchmod(descriptor, mode)
-            file.write(data)
-        os.replace(temporary, path)
-    except BaseException:
-        Path(temporary).unlink(missing_ok=True)
-        raise
 
 
 def _checksum(path: Path, data: bytes) -> bytes:

@@ -1,3 +1,6 @@
+import os
+import resource
+
 import pytest
 from programs import accepted, rejected
 from typer.testing import CliRunner
@@ -73,3 +76,24 @@ def test_a_refused_kernel_is_not_compiled(stage):
 )
 def test_a_wrong_call_exits_with_2(arguments):
     assert run(*arguments).exit_code == 2
+
+
+def test_a_full_disk_leaves_the_old_output(tmp_path):
+    (output := tmp_path / "add.ir").write_text("old")
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (8, limits[1]))
+    try:
+        result = run("add", "--stage", "traced", "-o", str(output))
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
+    assert (result.exit_code, output.read_text(), [*tmp_path.iterdir()]) == (2, "old", [output])
+
+
+def test_an_output_may_be_a_link_or_a_pipe(tmp_path):
+    (link := tmp_path / "link").symlink_to("file")
+    os.mkfifo(pipe := tmp_path / "pipe")
+    with open(os.open(pipe, os.O_RDONLY | os.O_NONBLOCK)) as reader:
+        for output in (link, pipe):
+            run("add", "--stage", "traced", "-o", str(output))
+        assert reader.read() == (tmp_path / "file").read_text() != ""
+    assert link.is_symlink() and pipe.is_fifo()

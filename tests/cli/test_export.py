@@ -3,8 +3,12 @@ import subprocess
 from pathlib import Path
 
 import pytest
+from elftools.elf.elffile import ELFFile
 from exporting import export
 from programs import exported as kernels
+
+from tiledsl import ArgumentError
+from tiledsl.export.naming import check_symbol
 
 EXAMPLE = Path(__file__).parents[2] / "examples" / "export"
 
@@ -52,6 +56,9 @@ def test_javascript_runs_the_module():
         (["noisy"], 1, "cannot print"),
         (["sparse"], 1, "`x` is sparse or quantized"),
         (["window", "--symbol", "f(); int g"], 2, "cannot name a function"),
+        (["window", "--symbol", "int"], 2, "cannot name a function"),
+        (["window", "--symbol", "main"], 2, "cannot name a function"),
+        (["window", "--symbol", "run0"], 2, "may itself call 'run0'"),
         (["window", "--target", "gfx942"], 2, "but not for gfx942"),
         (["window", "-o", "window.h"], 2, "must end in .o"),
         (["window", "-o", "window.wasm"], 2, "must end in .o"),
@@ -63,3 +70,24 @@ def test_a_refusal_names_its_cause_and_writes_nothing(arguments, status, message
     assert result.exit_code == status
     assert message in " ".join(result.output.replace("│", " ").split())
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("target", ["x86-64", "sapphirerapids", "sm_90"])
+def test_a_function_cannot_take_the_name_of_one_that_it_calls(target):
+    arguments = "tiledsl.kernels", "matmul", "--set", "T=bf16", "--target", target
+    export(*arguments)
+    with open("matmul.o", "rb") as file:
+        symbols = list(ELFFile(file).get_section_by_name(".symtab").iter_symbols())
+    called = [each.name for each in symbols if each.name and each["st_shndx"] == "SHN_UNDEF"]
+    assert called
+    for name in called:
+        with pytest.raises(ArgumentError):
+            check_symbol(name)
+
+
+def test_a_binary_stays_as_it_was_if_its_header_cannot_be_written(tmp_path):
+    (tmp_path / "matmul.o").write_text("old")
+    (tmp_path / "matmul.h").mkdir()
+    assert export(EXAMPLE / "matmul.py").exit_code == 2
+    assert (tmp_path / "matmul.o").read_text() == "old"
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["matmul.h", "matmul.o"]

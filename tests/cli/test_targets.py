@@ -65,6 +65,7 @@ def test_entails_answers_with_its_status():
         (["find", "DETERMINISTIC | WGMAA"], "did you mean WGMMA?"),
         (["entails", "FP8 &", "FP8"], "ends too early"),
         (["compare", "sm_90", "gone.yaml"], "No such file"),
+        (["--format", "json", "show", "sm_90"], "goes after `show`"),
     ],
 )
 def test_a_wrong_call_exits_with_2_and_its_cause(arguments, cause):

@@ -7,12 +7,11 @@ from typing import Annotated
 
 import typer
 
-from tiledsl import capability
+from tiledsl.capability import load_target, shipped_targets
 from tiledsl.check import Checker
 from tiledsl.cli.discovery import discover
 from tiledsl.cli.findings import shortened, summarize
 from tiledsl.cli.formats import RENDERERS, Format
-from tiledsl.cli.options import load_target
 from tiledsl.runtime.backends import backend_for
 
 
@@ -35,7 +34,7 @@ def check(
     This imports the files, so it runs their top-level code. It exits with 1 for errors, and with 2
     for a wrong call.
     """
-    targets = list(dict.fromkeys(map(load_target, target or ()))) or capability.shipped_targets()
+    targets = list(dict.fromkeys(map(load_target, target or ()))) or shipped_targets()
     found = discover(sources)
     summaries = []
     for name, kernel in found.kernels:

@@ -11,7 +11,7 @@ import typer
 
 from tiledsl import capability, check, frontend
 from tiledsl.cli import selection
-from tiledsl.cli.output import writing
+from tiledsl.cli.output import write_files
 from tiledsl.errors import KernelError
 from tiledsl.faults import owning_faults
 from tiledsl.ir import ops
@@ -43,8 +43,7 @@ def compile_kernel(
     if output is None:
         typer.echo(made, nl=False)
     else:
-        with writing(output):
-            output.write_bytes(made if isinstance(made, bytes) else made.encode())
+        write_files({output: made.encode() if isinstance(made, str) else made})
 
 
 def _stage(chosen: selection.Selection, stage: Stage) -> str | bytes:

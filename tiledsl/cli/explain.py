@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 from tiledsl.cli import selection
-from tiledsl.cli.output import writing
+from tiledsl.cli.output import write_files
 from tiledsl.explain import explain
 
 
@@ -30,5 +30,4 @@ def explain_kernel(
     if html is None:
         typer.echo(explanation)
     else:
-        with writing(html):
-            html.write_text(explanation.html(), encoding="utf-8")
+        write_files({html: explanation.html().encode()})

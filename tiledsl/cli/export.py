@@ -8,9 +8,8 @@ from typing import Annotated
 
 import typer
 
-from tiledsl.cache import write_atomically
 from tiledsl.cli import selection
-from tiledsl.cli.output import writing
+from tiledsl.cli.output import write_files
 from tiledsl.errors import ArgumentError
 from tiledsl.export import export
 from tiledsl.export.interface import Interface
@@ -50,7 +49,5 @@ def export_kernel(
         message = f"for {chosen.target} it must end in {made.suffix}"
         raise typer.BadParameter(message, param_hint="--output")
     files = {output: made.binary, output.with_suffix(".h"): made.header.encode()}
-    for path, data in files.items():
-        with writing(path):
-            write_atomically(path, data, 0o644)
+    write_files(files)
     typer.echo(f"wrote {' and '.join(map(str, files))}")

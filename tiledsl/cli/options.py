@@ -7,16 +7,7 @@ from collections.abc import Iterable
 
 import typer
 
-from tiledsl import capability
-from tiledsl.errors import TargetError
 from tiledsl.ir.dtypes import DTYPES
-
-
-def load_target(name: str) -> capability.Target:
-    try:
-        return capability.load_target(name)
-    except TargetError as error:
-        raise typer.BadParameter(str(error), param_hint="--target") from None
 
 
 def assignments(texts: Iterable[str], option: str) -> dict[str, object]:

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -12,6 +13,8 @@ import rich.console
 import rich.table
 import typer
 from rich.text import Text
+
+from tiledsl.files import replacing
 
 UNWRAPPED = 1000
 """A width at which each row of a table stays on one line."""
@@ -39,8 +42,21 @@ def table(headings: Sequence[str], rows: Iterable[Sequence[str]], width: int = U
     return "\n".join(line.rstrip() for line in captured.get().splitlines())
 
 
+def write_files(files: Mapping[Path, bytes]) -> None:
+    """None replaces an old file until all are written."""
+    os.umask(mask := os.umask(0o077))
+    with ExitStack() as stack:
+        for path, data in files.items():
+            stack.enter_context(_writing(path))
+            if path.exists() and not path.is_file():
+                # What is like /dev/stdout must not be replaced.
+                path.write_bytes(data)
+            else:
+                stack.enter_context(replacing(Path(os.path.realpath(path)), data, 0o666 & ~mask))
+
+
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def _writing(path: Path) -> Iterator[None]:
     try:
         yield
     except OSError as error:

@@ -7,11 +7,11 @@ from typing import Annotated
 
 import typer
 
-from tiledsl.capability import Target
+from tiledsl.capability import Target, load_target
 from tiledsl.check.samples import sample_problem
 from tiledsl.check.solver import Solver
 from tiledsl.cli.discovery import discover
-from tiledsl.cli.options import assignments, load_target
+from tiledsl.cli.options import assignments
 from tiledsl.codegen.backend import Plan, Problem
 from tiledsl.errors import ArgumentError, KernelError
 from tiledsl.frontend import Binding, Definition

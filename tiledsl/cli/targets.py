@@ -29,6 +29,10 @@ _FIGURES = tuple(schema.FIGURES)
 def targets(context: typer.Context, style: Formatted = Format.TEXT) -> None:
     if context.invoked_subcommand is None:
         list_(style)
+    elif style is not Format.TEXT:
+        raise typer.BadParameter(
+            f"it goes after `{context.invoked_subcommand}`", param_hint="--format"
+        )
 
 
 @app.command("list")

@@ -8,8 +8,9 @@ from typing import Annotated
 
 import typer
 
+from tiledsl.capability import load_target
 from tiledsl.cli.discovery import discover
-from tiledsl.cli.options import assignments, load_target
+from tiledsl.cli.options import assignments
 from tiledsl.errors import KernelError, TileError
 from tiledsl.runtime.kernel import Kernel
 

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import re
 from dataclasses import dataclass
 
 from tiledsl.codegen.backend import Problem
-from tiledsl.errors import ArgumentError, Diagnostic, KernelError
+from tiledsl.errors import Diagnostic, KernelError
+from tiledsl.export.naming import check_symbol
 from tiledsl.frontend.signature import Signature
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.dtypes import DType, f32, i64
@@ -31,9 +31,8 @@ class Interface:
     def of(
         symbol: str, signature: Signature, special: Specialization, typical: Problem
     ) -> Interface:
+        check_symbol(symbol)
         kernel = special.kernel
-        if not re.fullmatch(r"[A-Za-z]\w*", symbol, re.ASCII):
-            raise ArgumentError(f"{symbol!r} cannot name a function in C: choose one with --symbol")
         for array in signature.formatted:
             advice = "take its codes and scales, or its dense values, as plain arrays"
             message = f"`{array.name}` is sparse or quantized, which C has no type for"

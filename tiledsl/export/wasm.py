@@ -23,7 +23,7 @@ class Wasm(Cpu):
     parameter = declaration = None
 
     def enter(self, f: Routine, interface: Interface) -> None:
-        if interface.symbol in (_ALLOCATE, _RELEASE, MEMORY, "fma"):
+        if interface.symbol in (_ALLOCATE, _RELEASE, MEMORY):
             raise ArgumentError(f"the module itself has `{interface.symbol}`: choose another")
         self._allocate, self._release = _allocator(f.module)
         define_fma(f.module)

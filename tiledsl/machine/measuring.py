@@ -11,9 +11,10 @@ import numpy as np
 import yaml
 
 import tiledsl as tile
-from tiledsl import In, Out, cache, kernels
+from tiledsl import In, Out, kernels
 from tiledsl.capability import schema
 from tiledsl.errors import TileError
+from tiledsl.files import write_atomically
 from tiledsl.ir.dtypes import DType, bf16, f16, f32
 from tiledsl.machine import prediction
 from tiledsl.machine.inventory import Device, table_path
@@ -70,7 +71,7 @@ def measure(device: Device) -> Path:
     path = table_path(device)
     try:
         path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
-        cache.write_atomically(path, yaml.safe_dump(table, sort_keys=False).encode())
+        write_atomically(path, yaml.safe_dump(table, sort_keys=False).encode())
     except OSError as error:
         raise TileError(f"cannot save the table {path}: {error}") from error
     return path

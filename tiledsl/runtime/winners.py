@@ -12,6 +12,7 @@ from pathlib import Path
 from tiledsl import cache
 from tiledsl.codegen.backend import Plan, Problem
 from tiledsl.errors import ArgumentError, KernelError, TileError
+from tiledsl.files import write_atomically
 from tiledsl.runtime.scalars import read_pin
 from tiledsl.runtime.stages import Specialization
 
@@ -41,7 +42,7 @@ def save_winner(special: Specialization, problem: Problem, pins: Pins, winner: P
             fcntl.flock(folder, fcntl.LOCK_EX)
             winners = {**read_winners(), _key(special, problem, pins): dict(winner)}
             text = json.dumps({"format": FORMAT, "winners": winners}, indent=1, sort_keys=True)
-            cache.write_atomically(path, f"{text}\n".encode(), mode=0o644)
+            write_atomically(path, f"{text}\n".encode(), mode=0o644)
         finally:
             os.close(folder)
     except OSError as error:

@@ -48,9 +48,10 @@ class Describer:
             case ops.Load() | ops.Store():
                 yield self._access(entry, op, made)
             case ops.Atomic(_, kind, access):
-                yield Remark(
-                    op.at, f"atomic {kind.value} on {access.array.name}: one element at a time"
-                )
+                text = f"atomic {kind.value} on {access.array.name}: one element at a time"
+                spaces = {each.address.space for each in made if isinstance(each, lanes.Atomic)}
+                tally = ", by way of shared memory if the array is short"
+                yield Remark(op.at, text + tally * (lanes.Space.SHARED in spaces))
             case Issue(unit=unit):
                 text = f"dot: {', '.join(dict.fromkeys(_products(made)))}"
                 is_past_hopper = self._target.has(TMA) and not self._target.has(WGMMA)

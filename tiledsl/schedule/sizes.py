@@ -19,7 +19,7 @@ class SizeClass:
 def capacity_for(size: int) -> int:
     """The capacity that serves `size`. Small sizes share a few; large ones waste under a third."""
     if size <= 512:
-        return size if size in (64, 256) else next(c for c in (32, 128, 512) if size <= c)
+        return size if size in (64, 256) else next(c for c in (4, 32, 128, 512) if size <= c)
     power = 1 << (size - 1).bit_length()
     return power * 3 // 4 if size <= power * 3 // 4 else power
 

@@ -89,7 +89,10 @@ def _atomic(op: lanes.Atomic, program: Program) -> Step:
     dtype, combine = op.result.dtype, _COMBINE[op.kind]
     compares = op.kind is AtomicKind.COMPARE_EXCHANGE
     require(compares == (op.expected is not None), "only a compare-exchange expects a value")
-    address = program.address(op.address, Space.GLOBAL, dtype.itemsize)
+    shared = op.address.space is Space.SHARED
+    is_wide_sum = op.kind is AtomicKind.ADD and dtype.itemsize >= 4
+    require(is_wide_sum or not shared, "shared memory has only atomic sums, of 32 or 64 bits")
+    address = program.address(op.address, op.address.space, dtype.itemsize)
     when, place = program.predicate(op.when), program.place
     value, expected = program.read(op.value, dtype), program.read(op.expected or op.value, dtype)
     result, bits = program.write(op.result), unsigned_like(dtype).numpy
@@ -99,7 +102,8 @@ def _atomic(op: lanes.Atomic, program: Program) -> Step:
         olds = np.zeros(group.width, dtype.numpy)
         if len(waiting):
             threads, addresses = group.threads[waiting], address(file)[waiting]
-            data, rows = group.block.arrays.update(threads, addresses, dtype.itemsize, place)
+            memory = group.block.shared if shared else group.block.arrays
+            data, rows = memory.update(threads, addresses, dtype.itemsize, place)
             elements = data.view(dtype.numpy)
         # Lanes that meet at an element take turns.
         while len(waiting):

@@ -70,6 +70,14 @@ class SharedMemory:
         self.put(rows, data)
         self.shadow.write(Write(Access(threads, rows, size, place), old, data))
 
+    def update(
+        self, threads: Indices, addresses: Indices, size: int, place: str
+    ) -> tuple[Bytes, Indices]:
+        """As `GlobalView.update`."""
+        rows = self.rows(addresses, size)
+        self.shadow.read(Access(threads, rows, size, place))
+        return self._bytes, rows
+
 
 class Buffer:
     """The bytes from an array's lowest element to its highest."""

@@ -131,9 +131,10 @@ class Store(Instruction):
 
 @dataclass(frozen=True, eq=False)
 class Atomic(Instruction):
-    """A relaxed atomic on a global element of any dtype, with NumPy's meaning of its kind.
+    """A relaxed atomic on an element of any dtype, with NumPy's meaning of its kind.
 
     Where `when` is false, the result is zero. A compare-exchange compares bits.
+    In shared memory there are only sums, of 32 or 64 bits.
     """
 
     result: Register

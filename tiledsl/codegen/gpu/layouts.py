@@ -1,8 +1,9 @@
 """Chooses a layout for every tile that lives in registers.
 
-Products anchor layouts, and then memory accesses do, the largest first. Each anchor spreads as far
-as it can without moving data. Where two meet, lowering converts through shared memory. Tiles that
-are computed from positions alone get no layout: they are recomputed in whichever one is asked for.
+Products anchor layouts, then scans across rows, and then memory accesses, the largest first.
+Each anchor spreads as far as it can without moving data. Where two meet, lowering converts through
+shared memory. Tiles that are computed from positions alone get no layout: they are recomputed in
+whichever one is asked for.
 """
 
 from __future__ import annotations
@@ -20,7 +21,7 @@ from tiledsl.codegen.gpu.origins import origins
 from tiledsl.codegen.gpu.staged import Await, Fetch, Fill, Issue, Pack, Stage, sizes
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Apply, Coord, Expr, Operator, Sym
-from tiledsl.ir.layout import Digit, Layout
+from tiledsl.ir.layout import Digit, Layout, count
 from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import definitions, operands, results, walk
 from tiledsl.ir.types import Shape, Value
@@ -136,6 +137,22 @@ def access_layout(access: ops.Access, facts: Facts, threads: int, warp: int) -> 
     return coalesced(sizes(access.shape), contiguous_axis(access, facts), vector, threads, warp)
 
 
+def is_across(scan: ops.Scan) -> bool:
+    """Whether it runs across the rows of its tiles, so that each thread can take whole columns."""
+    return any(extent != ONE for extent in scan.operands[0].shape[scan.axis + 1 :])
+
+
+def _in_columns(shape: Sequence[int], axis: int, threads: int, warp: int) -> Layout:
+    """Only the threads that the other axes leave idle share `axis`, each with one run of it."""
+    across = coalesced([*shape[:axis], 1, *shape[axis + 1 :]], len(shape) - 1, 4, threads, warp)
+    run = -(-shape[axis] // count(digit for digit in across.digits if digit.axis is None))
+    digits = []
+    for digit in across.digits:
+        digits.append(Digit(digit.size, axis, run) if digit.axis is None else digit)
+        run *= digit.size if digit.axis is None else 1
+    return Layout(tuple(digits))
+
+
 def product_split(
     unit: MatrixUnit, rows: int, columns: int, threads: int, by_rows: bool
 ) -> tuple[int, int, int]:
@@ -224,6 +241,11 @@ def assign_layouts(region: ops.Region, facts: Facts, threads: int, warp: int) ->
             graph.spread(
                 [(op.source, coalesced(buffer.shape, buffer.contiguous, vector, threads, warp))]
             )
+
+    for op in every:
+        if isinstance(op, ops.Scan) and is_across(op):
+            columns = _in_columns(sizes(op.results[0].shape), op.axis, threads, warp)
+            graph.spread([(op.results[0], columns)])
 
     accesses = [op for op in every if isinstance(op, ops.Load | ops.Store | ops.Atomic)]
     seeds: list[tuple[Node, Shape, ops.Access | None]] = [

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from tiledsl.codegen.gpu import lanes, memory
+from tiledsl.codegen.gpu.atomics import lower_atomic
 from tiledsl.codegen.gpu.builder import TRUE
 from tiledsl.codegen.gpu.context import Context, Held, Packed, Tile
 from tiledsl.codegen.gpu.lanes import Operand, Register
@@ -117,7 +118,7 @@ class Lowering:
             case ops.Store():
                 memory.lower_store(ctx, op)
             case ops.Atomic(result):
-                memory.lower_atomic(ctx, op, self._uses[result] > 0)
+                lower_atomic(ctx, op, self._uses[result] > 0)
             case ops.Reduce():
                 lower_reduce(ctx, op)
             case ops.Scan():

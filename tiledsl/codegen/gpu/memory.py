@@ -1,4 +1,4 @@
-"""Loads, stores and atomics on global memory, by the threads that hold the elements."""
+"""Loads and stores on global memory, by the threads that hold the elements."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.accesses import SECTOR_BYTES, contiguous_axis, vector_width
-from tiledsl.codegen.gpu.builder import FALSE, TRUE
+from tiledsl.codegen.gpu.builder import FALSE
 from tiledsl.codegen.gpu.context import Context, Tile
 from tiledsl.codegen.gpu.lanes import Address, Immediate, Operand, Register, Space
 from tiledsl.codegen.gpu.layouts import access_layout
@@ -160,25 +160,3 @@ def lower_store(ctx: Context, op: ops.Store) -> None:
     assert isinstance(op.access, PaddedAccess)
     layout = _suitable(ctx, op.access, ctx.layouts[op], is_load=False)
     store(ctx, op.access, ctx.fitting(op.value, layout), layout)
-
-
-def lower_atomic(ctx: Context, op: ops.Atomic, is_used: bool) -> None:
-    layout, shape, dtype = ctx.layouts[op.result], sizes(op.access.shape), op.result.dtype
-    tile, first = ctx.fitting(op.value, layout), ctx.threads.is_first_copy(layout)
-    expected = op.expected and ctx.fitting(op.expected, layout)
-    old: dict[Point, Operand] = dict.fromkeys(layout.registers(shape), Immediate(dtype, 0))
-    for (point,), address, flag in Run(ctx, op.access, layout).runs(1):
-        old[point] = result = Register(dtype)
-        when = predicate(ctx.b.every(first, flag))
-        ctx.b.add(
-            lanes.Atomic(
-                result,
-                op.kind,
-                address,
-                tile.at(point),
-                expected.at(point) if expected else None,
-                when,
-            )
-        )
-    found = Tile(layout, shape, old)
-    ctx[op.result] = ctx.exchange(found, layout) if is_used and first != TRUE else found

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tiledsl import numerics
+from tiledsl.codegen.gpu.batching import batch_loads
 from tiledsl.codegen.gpu.coarse import Approximations, coarsen
 from tiledsl.codegen.gpu.counting import count_from_zero
 from tiledsl.codegen.gpu.deferral import defer_sums
@@ -63,9 +64,8 @@ def prepare(
     region = simplify(coarsen(region, positive, chip.approximations))
     limits = {extent.substitute(sizes): limit for extent, limit in facts.extents.items()}
     region = count_from_zero(pad(region, capacities(region, bounds, limits)), bounds)
-    region = defer_sums(
-        simplify(drop_proved_masks(region, bounds)), schedule.warps * chip.warp_size
-    )
+    threads = schedule.warps * chip.warp_size
+    region = defer_sums(simplify(drop_proved_masks(region, bounds)), threads)
     region = simplify(numerics.legalize(region, chip.native))
     verify_region(region, free_values(grid), free_symbols(grid))
 
@@ -73,9 +73,11 @@ def prepare(
     roles = split_roles(back_and_forth(region, ordered), bounds, facts, chip.copies, schedule)
     consumer = overlap_products(roles.consumer, schedule.rotates)
     if chip.prefetches:
-        consumer = transposing(stage_misfits(consumer), facts, schedule.warps * chip.warp_size)
+        consumer = transposing(stage_misfits(consumer), facts, threads)
         consumer = prefetch(consumer, written)
     consumer = prefetch_operands(consumer, written)
+    if not any(isinstance(op, ops.Dot) for op in walk(region)):
+        consumer = batch_loads(consumer, written, threads)
     consumer = simplify(specialize_interiors(consumer, bounds))
     consumer = skip_idle_masks(consumer, bounds)
     verify_waits(consumer)

@@ -196,7 +196,8 @@ class PtxEmitter(Emitter):
         inputs = self.values([op.value] if op.expected is None else [op.expected, op.value])
         listed = ", ".join([*s.outputs, self.place(s, op.address), *map(s.register, inputs)])
         start = "" if op.when is None else _zeroed(s.outputs, dtype.bits)
-        opcode = f"{'atom' if answers else 'red'}.relaxed.gpu.global.{operation}"
+        where = "cta.shared" if op.address.space is Space.SHARED else "gpu.global"
+        opcode = f"{'atom' if answers else 'red'}.relaxed.{where}.{operation}"
         old = s.emit(f"{start}{self._guard(s, op.when)}{opcode} {listed};")
         return old[0] if answers else zero(type_)
 

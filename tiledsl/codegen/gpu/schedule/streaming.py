@@ -7,6 +7,7 @@ far that cores would stand idle, registers spill or the code grow long.
 from __future__ import annotations
 
 from tiledsl.codegen.gpu.accesses import contiguous_axis
+from tiledsl.codegen.gpu.layouts import is_across
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule, thread_registers
 from tiledsl.codegen.gpu.schedule.timing import streaming_time
 from tiledsl.codegen.gpu.schedule.work import Setting, Sizing, Work
@@ -16,11 +17,15 @@ from tiledsl.numerics import Derived
 from tiledsl.schedule.sizes import capacity_for
 
 _LEAST_WARPS, _MOST_RESIDENT = 4, 8
+_BUSY_WARPS = 32
+"""So many keep a core's share of the memory busy."""
 _OTHER_REGISTERS = 32
+_FEWEST_ROWS = 32
+"""Blocks of fewer would save little, and need code of their own."""
 _SMALLEST_TILE, _NARROWEST, _NARROWEST_LOOPED = 1024, 128, 64
 
 # For each thread.
-_ELEMENTS = 32
+_ELEMENTS, _VECTOR = 32, 8
 _HELD_WORDS = 72
 _INSTRUCTIONS = 1200
 _DERIVED_INSTRUCTIONS = 12
@@ -38,30 +43,50 @@ def streaming_schedule(setting: Setting) -> tuple[dict[Sym, int], GridSchedule]:
     threads = warps * target.warp_size
     # Tiles that are alive together seldom all are at full width: some are recomputed, or narrow.
     words = (sizing.held_words() + 2 * sizing.largest_tile()) // 3
-    registers = -(-words // threads) + _OTHER_REGISTERS
+    registers = -(-max(words, _streamed_words(setting.work, sizing)) // threads) + _OTHER_REGISTERS
     counts = range(1, min(target.threads_per_core // threads, _MOST_RESIDENT) + 1)
     fitting = (n for n in counts if thread_registers(target, n * warps) >= registers * 9 // 8)
     # A second block, which loads while the first computes, is worth a few spills.
     has_room = 4 * sizing.largest_tile() <= target.registers_per_core and 2 in counts
+    has_room &= thread_registers(target, 2 * warps) > _OTHER_REGISTERS
     resident = pins.get("resident") or max([1 + has_room, *fitting])
     prediction = streaming_time(setting, sizing)
     return blocks, GridSchedule(warps, resident, registers=registers, prediction=prediction)
 
 
-def _threads_wanted(work: Work, sizing: Sizing) -> int:
+def _streamed_words(work: Work, sizing: Sizing) -> int:
+    """A grid that only maps has all its loads in flight at once."""
+    loads = (step.op.result for step in work.steps if isinstance(step.op, ops.Load))
+    return sum(map(sizing.bytes, loads)) // 4 if _only_maps(work) else 0
+
+
+def _only_maps(work: Work) -> bool:
+    others = ops.View | ops.Reduce | ops.Scan | ops.Loop
+    return not any(isinstance(step.op, others) for step in work.steps)
+
+
+def _threads_wanted(setting: Setting, sizing: Sizing) -> int:
     """How many threads it takes to keep each one's share within bounds."""
+    work, tile = setting.work, sizing.largest_tile()
     instructions = sum(
         sizing.elements(op.result.shape)
         * (_DERIVED_INSTRUCTIONS if isinstance(op.primitive, Derived) else 1)
         for op in (step.op for step in work.steps)
         if isinstance(op, ops.Map)
     )
-    return max(
-        sizing.largest_tile() // _ELEMENTS,
-        sizing.held_words() // _HELD_WORDS,
-        instructions // _INSTRUCTIONS,
-        1,
+    busy = instructions // _INSTRUCTIONS
+    if _only_maps(work):
+        # Whole vectors are worth longer code, and their elements often share some of it.
+        busy = min(busy, max(tile // _VECTOR, busy // 4))
+    # Narrow elements that are loaded one by one take a register each.
+    is_loose = any(
+        op.result.dtype.itemsize < 4
+        and sizing.elements(op.result.shape) == tile
+        and not setting.facts.arrays[op.access.array.name].aligned
+        for op in (step.op for step in work.steps if step.loops)
+        if isinstance(op, ops.Load)
     )
+    return max(tile * (1 + is_loose) // _ELEMENTS, sizing.held_words() // _HELD_WORDS, busy, 1)
 
 
 def _may_double(setting: Setting, blocks: dict[Sym, int], size: Sym) -> bool:
@@ -74,26 +99,36 @@ def _may_double(setting: Setting, blocks: dict[Sym, int], size: Sym) -> bool:
         can_grow = any(step.loops for step in work.steps) and blocks[size] >= _NARROWEST_LOOPED
         if programs < 4 * target.cores and (can_grow or grown.largest_tile() > _SMALLEST_TILE):
             return False
-    else:
+    elif not _scans_across(work):
         widest = target.threads_per_block // target.warp_size
-        idle = 8 * _LEAST_WARPS * target.cores // max(programs, 1)
+        idle = _BUSY_WARPS * target.cores // max(programs, 1)
         # With one wide block on each core, fewer rows compete for the cache between their passes.
         warps = widest if _rereads(work) else min(max(idle, _LEAST_WARPS), widest // 2)
     limit = max(
         setting.pins.get("warps", warps) * target.warp_size,
-        _threads_wanted(work, setting.sized(blocks)),
+        _threads_wanted(setting, setting.sized(blocks)),
     )
-    return _threads_wanted(work, grown) <= limit and blocks[size] < _useful(setting, size)
+    return _threads_wanted(setting, grown) <= limit and blocks[size] < _useful(setting, size)
 
 
 def _warps(setting: Setting, sizing: Sizing) -> int:
     target = setting.target
-    wanted = -(-_threads_wanted(setting.work, sizing) // target.warp_size)
+    wanted = -(-_threads_wanted(setting, sizing) // target.warp_size)
     is_one_pass = not any(step.loops for step in setting.work.steps)
     rounded = 1 << (wanted.bit_length() - 1 if is_one_pass else (wanted - 1).bit_length())
     # Fewer, fuller threads leave room for a second block.
     rounded //= 2 if is_one_pass and rounded == 4 * _LEAST_WARPS else 1
+    if not is_one_pass and not _scans_across(setting.work):
+        # Few programs take a vector for each thread, so that a loop can load far ahead.
+        programs = sizing.count(over for grid in setting.work.grids for over in grid.ranges)
+        idle = _BUSY_WARPS * target.cores // max(programs, 1)
+        spare = min(idle, sizing.largest_tile() // (_VECTOR * target.warp_size), 4 * _LEAST_WARPS)
+        rounded = max(rounded, 1 << max(spare, 1).bit_length() - 1)
     return min(max(rounded, _LEAST_WARPS), target.threads_per_block // target.warp_size)
+
+
+def _scans_across(work: Work) -> bool:
+    return any(isinstance(step.op, ops.Scan) and is_across(step.op) for step in work.steps)
 
 
 def _rereads(work: Work) -> bool:
@@ -113,7 +148,11 @@ def _useful(setting: Setting, size: Sym) -> int:
 
     def useful(length: int) -> int:
         even = length & -length
-        return even if even >= _NARROWEST and length < 4 * _SMALLEST_TILE else capacity_for(length)
+        return (
+            even
+            if even >= _NARROWEST and length < 4 * _SMALLEST_TILE
+            else capacity_for(max(length, _FEWEST_ROWS))
+        )
 
     # A part's share of a split sum depends on which part it is.
     grids = setting.work.grids

@@ -1,0 +1,69 @@
+"""Scattered sums, which go through shared memory where the array is short."""
+
+from typing import TypeVar
+
+import numpy as np
+import pytest
+from gpu_plans import functions_of, of_kind, on_hopper
+
+import tiledsl as tile
+from tiledsl import In, InOut, Out, f32, f64, i32, i64
+from tiledsl.codegen.gpu import lanes
+
+N, V = tile.dims("N V")
+T = TypeVar("T", f32, f64, i32, i64)
+
+
+@tile.kernel
+def weighted(x: In[i32, N], weights: In[T, N], totals: InOut[T, V]):
+    for n in tile.grid(tile.blocks(N, size=512)):
+        tile.atomic_add(totals, (x[n],), weights[n], where=(x[n] >= 0) & (x[n] < V))
+
+
+@tile.kernel
+def tickets(x: In[i32, N], counts: InOut[i32, V], places: Out[i32, N]):
+    for n in tile.grid(tile.blocks(N, size=512)):
+        places[n] = tile.atomic_add(counts, (x[n],), 1)
+
+
+def spaces(kernel, *args):
+    (function,) = functions_of(kernel, *args)
+    return {op.address.space for op in of_kind(function.body, lanes.Atomic)}
+
+
+def check_totals(kernel, dtype, bins):
+    rng = np.random.default_rng(bins)
+    x, weights = rng.integers(-2, bins + 2, 1300, np.int32), rng.integers(0, 9, 1300).astype(dtype)
+    totals = np.repeat(np.arange(bins, dtype=dtype), 2)
+    expected, inside = totals.copy(), (x >= 0) & (x < bins)
+    np.add.at(expected[::2], x[inside], weights[inside])
+    kernel(x, weights, totals[::2])
+    np.testing.assert_array_equal(totals, expected)
+
+
+@on_hopper
+@pytest.mark.parametrize("dtype", [np.float32, np.float64, np.int32, np.int64])
+def test_totals_are_right_on_both_sides_of_the_longest_tally(simulate, dtype):
+    for bins in (1, 37, 256, 257):
+        check_totals(weighted.on("sm_90", simulate=simulate), dtype, bins)
+
+
+@pytest.mark.parametrize("target", ["sm_75", "gfx942", "gfx1100"])
+def test_other_chips_tally_too(target):
+    check_totals(weighted.on(target, simulate=True), np.float32, 100)
+    for dtype in (np.float32, np.float64, np.int64):
+        assert weighted.compile(target, np.zeros(9, np.int32), *np.zeros((2, 9), dtype)).asm
+
+
+@on_hopper
+def test_a_zero_keeps_its_sign_unless_it_is_added_to(simulate):
+    totals = np.full(3, -0.0, np.float32)
+    x, weights = np.array([1, 2], np.int32), np.array([0.0, -0.0], np.float32)
+    weighted.on("sm_90", simulate=simulate)(x, weights, totals)
+    assert np.signbit(totals).tolist() == [True, False, True]
+
+
+def test_only_a_sum_whose_old_values_are_not_needed_is_tallied():
+    x = np.zeros(9999, np.int32)
+    assert spaces(weighted, x, x, x.copy()) == {lanes.Space.SHARED, lanes.Space.GLOBAL}
+    assert spaces(tickets, x, x.copy()) == {lanes.Space.GLOBAL}

@@ -11,11 +11,13 @@ import subprocess
 from pathlib import Path
 
 import pytest
+import yaml
 from typer.testing import CliRunner
 
 import tiledsl as tile
 from tiledsl import cli
 from tiledsl.language.elementwise import FUNCTIONS
+from tiledsl.runtime.winners import read_winners
 
 ROOT = Path(__file__).parent.parent
 MANUAL = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -54,6 +56,7 @@ def test_the_code_of_a_page_runs_in_order_and_prints_what_is_shown(page, tmp_pat
     # A page defines a function, which other tests must not see.
     monkeypatch.setattr(importlib.import_module("tiledsl.numerics.derived"), "FUNCTIONS", {})
     os.symlink(ROOT / "examples", "examples")
+    shutil.copytree(ROOT / "examples" / "export", "kernels")
     namespace, printed = {}, None
     for language, code in blocks(page):
         if language == "python" and page.name not in PYTHON_RUN_ELSEWHERE:
@@ -62,12 +65,23 @@ def test_the_code_of_a_page_runs_in_order_and_prints_what_is_shown(page, tmp_pat
             assert printed == code
         elif language == "yaml" and (name := re.match(r"name: (\w+)", code)):
             Path(f"{name[1]}.yaml").write_text(code)
+        elif language == "yaml":
+            for command in re.findall(r"(?:run|entry): (.*)", code):
+                run_command(command if " kernels/" in command else f"{command} kernels/")
+            assert "tiledsl" in code and yaml.safe_load(code)
+        elif language == "json":
+            Path("tuning.json").write_text(code)
+            assert read_winners()
+        elif language == "toml":
+            assert any(code in file.read_text() for file in ROOT.glob("examples/*/*.toml"))
         elif language == "c":
             assert any(code in header.read_text() for header in Path().glob("*.h"))
         elif language == "sh":
             commands = re.split(r"\n| && ", re.sub(r" +#.*", "", code).strip())
             for command in (each for each in commands if not each.startswith(NOT_RUN)):
                 run_command(command)
+        else:
+            assert language in ("python", "text", ""), f"nothing runs a block of {language}"
 
 
 @pytest.mark.parametrize("page", [*MANUAL, *ROOT.glob("spec/*.md")], ids=lambda page: page.name)

@@ -78,6 +78,8 @@ __all__ += _FUNCTIONS
 
 
 def __getattr__(name: str) -> _typing.Any:
-    if name in ("kernels", "testing", "torch"):
+    if name in ("kernels", "onnx", "testing", "torch"):
         return _importlib.import_module(f"tiledsl.{name}")
+    if name == "__version__":
+        return _importlib.import_module("importlib.metadata").version("tiledsl")
     raise AttributeError(f"module 'tiledsl' has no attribute {name!r}")

@@ -73,6 +73,9 @@ OCTETS = np.zeros((OUT * IN // 2, 1), np.uint8)
         (lambda: tile.from_bitsandbytes(OCTETS, OCTETS, (OUT, IN)), "itself quantized"),
         (lambda: tile.from_bitsandbytes(OCTETS, np.ones(16, "f"), (32, 32)), "divide the rows"),
         (lambda: tile.from_bitsandbytes(OCTETS, np.ones(16, "f"), (8, 64)), "holds 1024 codes"),
+        (lambda: tile.from_bitsandbytes(OCTETS, np.ones(16, "f"), None), "`shape` must be an int"),
+        (lambda: tile.from_bitsandbytes(OCTETS, np.ones(16, "f"), (-16, -64)), "be negative"),
+        (lambda: tile.from_gptq(*gptq(ZEROS), group="32"), "`group` must be an integer"),
         (lambda: tile.from_mxfp4(OCTETS, OCTETS), "`blocks` must have the shape"),
     ],
 )

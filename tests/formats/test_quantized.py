@@ -77,12 +77,20 @@ CODES, SCALES = np.zeros((4, 64), np.uint8), np.ones((4, 1), np.float32)
         ({"scales": [1.0]}, "`scales` must be a NumPy array or a torch tensor"),
         ({"scales": CODES}, "a scale is a float dtype"),
         ({"length": 126}, "`length` is 126, but a row of `codes` holds 128"),
+        ({"length": 127.5}, "`length` must be an integer, not 127.5"),
+        ({"group": (1, "128")}, r"`group\[1\]` must be an integer, not '128'"),
+        ({"scales": np.ma.masked_equal(SCALES, 1)}, "`scales` must be a plain array"),
         ({"group": 0}, "a group is a positive int"),
     ],
 )
 def test_arrays_that_do_not_fit_together_are_named(changes, message):
     with pytest.raises(tile.ArgumentError, match=message):
         tile.Quantized(**{"codes": CODES, "scales": SCALES, "group": 128, "dtype": i4} | changes)
+
+
+def test_sizes_may_be_numpys_integers():
+    w = tile.Quantized(CODES, SCALES, group=np.int64(128), dtype=i4, length=np.int32(127))
+    assert repr(w) == "<Quantized[i4, 128, f32] of shape (4, 127)>"
 
 
 def test_arrays_of_two_libraries_do_not_mix():

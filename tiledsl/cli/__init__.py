@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from importlib import metadata
 from typing import Annotated, Any
 
 import typer
 from typer.core import TyperGroup
 
+import tiledsl as tile
 from tiledsl.cli import cache, check, compile, devices, explain, export, targets, test
 from tiledsl.errors import ArgumentError, TargetError, TileError
 
@@ -40,7 +40,7 @@ app.add_typer(targets.app, name="targets")
 
 def _print_version(wanted: bool) -> None:
     if wanted:
-        typer.echo(f"tiledsl {metadata.version('tiledsl')}")
+        typer.echo(f"tiledsl {tile.__version__}")
         raise typer.Exit
 
 

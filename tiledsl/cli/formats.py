@@ -9,9 +9,9 @@ import urllib.parse
 from collections import Counter
 from collections.abc import Callable, Sequence
 from enum import StrEnum
-from importlib import metadata
 from pathlib import Path
 
+import tiledsl
 from tiledsl.cli.findings import Summary
 from tiledsl.cli.output import table
 from tiledsl.errors import Code, Diagnostic, Position
@@ -135,7 +135,7 @@ def _sarif(diagnostics: Sequence[Diagnostic], kernels: Sequence[Summary]) -> str
         for d in diagnostics
     ]
     rules = [{"id": code} for code in typing.get_args(Code)]
-    driver = {"name": "tiledsl", "version": metadata.version("tiledsl"), "rules": rules}
+    driver = {"name": "tiledsl", "version": tiledsl.__version__, "rules": rules}
     run = {"tool": {"driver": driver}, "columnKind": "unicodeCodePoints", "results": results}
     schema = "https://json.schemastore.org/sarif-2.1.0.json"
     return json.dumps({"$schema": schema, "version": "2.1.0", "runs": [run]}, indent=2)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import numbers
 import sys
 from typing import Any
 
@@ -29,7 +30,9 @@ def given(**arrays: object) -> list[Array]:
         if not isinstance(array, (np.ndarray, tensor)):
             kind = type(array).__name__
             raise ArgumentError(f"`{name}` must be a NumPy array or a torch tensor, not a {kind}")
-        found[name] = array if isinstance(array, np.ndarray) else array.detach()
+        if isinstance(array, getattr(sys.modules.get("numpy.ma"), "MaskedArray", ())):
+            raise ArgumentError(f"`{name}` must be a plain array, but has a mask")
+        found[name] = np.asarray(array) if isinstance(array, np.ndarray) else array.detach()
         first = next(iter(found))
         if _home(array) != _home(found[first]):
             homes = f"{_home(found[first])}, as `{first}` is, but is {_home(array)}"
@@ -37,6 +40,20 @@ def given(**arrays: object) -> list[Array]:
         if str(array.dtype).removeprefix("torch.") not in _BY_HOST_NAME:
             raise ArgumentError(f"`{name}` has the dtype {array.dtype}, which no kernel takes")
     return list(found.values())
+
+
+def integer(name: str, number: object) -> int:
+    """NumPy's too, as which a size often comes out of a checkpoint."""
+    if isinstance(number, bool) or not isinstance(number, numbers.Integral):
+        raise ArgumentError(f"`{name}` must be an integer, not {number!r}")
+    return int(number)
+
+
+def integers(name: str, sizes: object) -> tuple[int, ...]:
+    """One, or a sequence of them."""
+    if isinstance(sizes, tuple | list) or (isinstance(sizes, np.ndarray) and sizes.ndim):
+        return tuple(integer(f"{name}[{place}]", size) for place, size in enumerate(sizes))
+    return (integer(name, sizes),)
 
 
 def _home(array: Array) -> str:

@@ -68,7 +68,10 @@ def from_bitsandbytes(
 ) -> Quantized:
     """An NF4 weight, as `Quantized[nf4, group]`. `group` is what bitsandbytes calls `blocksize`."""
     weight, absmax = arrays.given(weight=weight, absmax=absmax)
-    shape, size = tuple(shape), math.prod(shape)
+    shape, group = arrays.integers("shape", shape), arrays.integer("group", group)
+    if any(size < 0 for size in shape):
+        raise ArgumentError(f"`shape` cannot be negative, but is {shape}")
+    size = math.prod(shape)
     if dtype_of(absmax) is not f32:
         raise ArgumentError(
             f"`absmax` must be f32, but is {dtype_of(absmax)}; if it is itself quantized, pass "
@@ -112,7 +115,7 @@ def _signed(codes: Array, zeros: Array, scales: Array, group: int) -> Quantized:
 
 
 def _fitting_group(shape: tuple[int, ...], group: int, qzeros: Array, scales: Array) -> int:
-    outputs, inputs = shape
+    (outputs, inputs), group = shape, arrays.integer("group", group)
     if group < 1 and group != -1:
         raise ArgumentError(f"`group` must be positive, or -1 for whole rows, but is {group}")
     group = max(inputs, 1) if group == -1 else group

@@ -143,8 +143,9 @@ def _scales(reach: Array, greatest: float, dtype: DType) -> Array:
 
 
 def _format(codes: Any, group: object, scale: object, shape: tuple[int, ...]) -> Quantization:
+    sizes = arrays.integers("group", group)
     try:
-        format = Quantization.of(codes, group, scale)
+        format = Quantization.of(codes, sizes[0] if len(sizes) == 1 else sizes, scale)
     except Refusal as refusal:
         raise ArgumentError(str(refusal)) from None
     if len(format.group) > len(shape):
@@ -165,6 +166,7 @@ def _shape(codes: Array, dtype: DType, length: int | None) -> tuple[int, ...]:
         wanted = f"integers that pack {dtype}" if dtype.bits < 8 else dtype
         raise ArgumentError(f"`codes` must be {wanted}, but is {found}")
     count = found.bits // dtype.bits
+    length = None if length is None else arrays.integer("length", length)
     if length is not None and (length < 0 or -(-length // count) != words):
         raise ArgumentError(f"`length` is {length}, but a row of `codes` holds {words * count}")
     return (*rows, words * count if length is None else length)

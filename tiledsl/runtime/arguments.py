@@ -29,6 +29,7 @@ from tiledsl.runtime.cuda import driver
 from tiledsl.runtime.dims import Dims, variadic_dim
 from tiledsl.runtime.overlap import find_aliases
 from tiledsl.runtime.placements import group_axes, grouped, placement_of
+from tiledsl.runtime.preconditions import verify_where
 from tiledsl.runtime.scalars import describe, read_number
 
 Reader = Callable[[str, object], View | None]
@@ -362,26 +363,3 @@ def _test_hashable(binding: Binding) -> None:
     except TypeError as error:
         names = ", ".join(f"`{name}`" for name in binding.constants)
         raise ArgumentError(f"constants ({names}) must be hashable: {error}") from error
-
-
-def verify_where(
-    signature: Signature, binding: Binding, sizes: Mapping[Sym, int], numbers: Mapping[str, Number]
-) -> None:
-    if not signature.where:
-        return
-    shown = {**{dim.name: size for dim, size in sizes.items()}, **numbers}
-    values = where_values(binding, shown)
-    for precondition in signature.where:
-        if not precondition.holds(values):
-            raise unmet(precondition.text, shown)
-
-
-def where_values(binding: Binding, numbers: Mapping[str, object]) -> dict[str, object]:
-    """All that a `where` may name, given the dims and scalars."""
-    return {**dict.fromkeys(binding.absent), **binding.constants, **binding.dtypes, **numbers}
-
-
-def unmet(condition: object, values: Mapping[str, object]) -> ArgumentError:
-    """The error for a `where` that does not hold."""
-    listed = ", ".join(f"{name} = {value}" for name, value in values.items())
-    return ArgumentError(f"it needs {condition}, but {listed}")

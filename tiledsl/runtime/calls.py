@@ -16,10 +16,11 @@ from tiledsl.formats.quantized import Quantized
 from tiledsl.frontend import Binding, Definition
 from tiledsl.ir.expr import Sym
 from tiledsl.runtime import stages
-from tiledsl.runtime.arguments import Call, unmet
+from tiledsl.runtime.arguments import Call
 from tiledsl.runtime.arrays import contents, view_of
 from tiledsl.runtime.host import HostPart
 from tiledsl.runtime.memo import Memo
+from tiledsl.runtime.preconditions import unmet
 from tiledsl.runtime.processors import Processor, host_target
 from tiledsl.runtime.promises import is_checked, verify_promises
 from tiledsl.runtime.scalars import element, is_positive, word

@@ -13,8 +13,9 @@ from tiledsl.frontend import Binding, Definition
 from tiledsl.frontend.signature import Signature
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.expr import Sym
-from tiledsl.runtime.arguments import Forecast, where_values
+from tiledsl.runtime.arguments import Forecast
 from tiledsl.runtime.dims import variadic_dim
+from tiledsl.runtime.preconditions import where_values
 from tiledsl.runtime.stages import proved_kernel
 
 

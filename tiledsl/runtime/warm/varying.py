@@ -11,8 +11,8 @@ from dataclasses import replace
 from tiledsl.errors import ArgumentError
 from tiledsl.frontend.signature import Signature
 from tiledsl.ir.dtypes import DType, f64, i64
-from tiledsl.runtime.arguments import verify_where
 from tiledsl.runtime.calls import Prepared, problem_of, scalar_words
+from tiledsl.runtime.preconditions import verify_where
 from tiledsl.runtime.scalars import read_number
 from tiledsl.runtime.warm.keys import is_number
 

@@ -146,3 +146,13 @@ def test_what_other_programs_wrote_is_not_refuted(y: Out[f32, N], z: Out[f32, N]
         y[i] = 0
         with tile.unchecked("any value will do"):
             z[i] = y[0]  # note[coverage]
+
+
+@findings()
+def test_a_guess_may_settle_a_choice(x: In[i32, N], y: Out[i32, N]):  # note[coverage]
+    for _ in tile.grid(1):
+        place = 0
+        for n in tile.blocks(N):
+            kept = x[n] > 0
+            tile.store(y, (place + tile.cumsum(kept) - 1,), x[n], where=kept)  # note[bounds]
+            place += tile.sum(kept)

@@ -151,3 +151,30 @@ def test_bit_masks(x: InOut[f32, 2 * N], y: InOut[f32, 8 * N]):
         y[(i & ~7) + (i & 6) + (i & 1)] = 0
     for i in tile.grid(8 * N):
         y[i | 4] = 0  # error[race]
+
+
+@findings()
+def test_a_fault_on_the_first_turn_needs_no_closed_form(x: InOut[f32, N], y: Out[f32, N]):
+    step = 1
+    while step < N:
+        for n in tile.grid(tile.blocks(step, N)):
+            x[n] += x[n - step]  # error[race]
+        step *= 2
+    for i in tile.grid(N):
+        y[i], gap = 0, 4
+        while gap > 0:
+            y[i] += x[i + gap]  # error[bounds]
+            gap //= 2
+
+
+@findings()
+def test_a_store_among_atomics(x: In[f32, N], y: InOut[f32, 1]):
+    for n in tile.grid(tile.blocks(N)):
+        if n.number == 0:
+            y[0] = 0  # error[race]
+        tile.atomic_add(y, (0,), tile.sum(x[n]))
+
+
+def test_that_error_does_not_advise_the_atomic_that_is_there():
+    (error,) = proofs_of(test_a_store_among_atomics.kernel).diagnostics
+    assert error.help == "store in one grid loop, and use atomics in the next"

@@ -192,6 +192,12 @@ class _Generator:
         rng = self.rng
         pool = [*self.scalars, *self.scalars, "M", "N", "1", *["s"] * self.scalar]
         a, b, k = rng.choice(pool), rng.choice(pool), rng.randint(0, 2)
+        if rng.random() < 0.15:
+            self.affine = False
+            return rng.choice(
+                [f"({a} {sign} {b})" for sign in ("&", "|", "^")]
+                + [f"({a} {sign} {b} % 3)" for sign in ("<<", ">>")]
+            )
         return rng.choice(
             [a, a, f"{a} + {k}", f"{a} - {k}", f"{a} + {b}", f"{a} - {b}", f"2 * {a}"]
         )

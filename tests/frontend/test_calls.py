@@ -181,3 +181,13 @@ def test_assert_tests_every_element(backend):
 
 def test_a_constant_assertion_fails_at_compile_time():
     assert_refused(program("assert x.dtype == f16, 'halves only'"), "syntax", "halves only")
+
+
+def test_pythons_any_all_and_prod_take_run_time_scalars(backend):
+    body = """
+    for i in tile.grid(N):
+        near = [tile.load(x, (i + d,)) > 0 for d in (-1, 0, 1)]
+        y[i] = any(near) + 2 * all(near) + math.prod((N, 10))
+    """
+    kernel = define("x: In[i32, N], y: Out[i64, N]", body, scope={"math": math})
+    assert backend(kernel)(np.int32([1, 1, 1, 0, 0])).tolist() == [51, 53, 51, 51, 50]

@@ -13,6 +13,7 @@ from tiledsl.check.model.vocabulary import NO_PROMISES, Promises
 from tiledsl.check.solver import Answer, Values
 from tiledsl.ir.conditions import Condition, equal
 from tiledsl.ir.expr import Expr, Sym
+from tiledsl.ir.types import Array
 
 _CAPS = (4, 64, 4096, 1 << 24)
 """All values first come this close to their aims, so that none gains much at another's cost."""
@@ -22,7 +23,8 @@ class Doubt(StrEnum):
     """Why a fault has neither a proof nor a witness."""
 
     WRAPPING = "it can happen only if integer arithmetic wraps"
-    CONTENTS = "it depends on values that are known only at run time"
+    CONTENTS = "it depends on array contents"
+    OPAQUE = "it depends on array contents, or on arithmetic that the checker does not follow"
     SOLVER = "the checker found neither a proof nor a counterexample"
 
 
@@ -148,4 +150,8 @@ class Judge:
         vocabulary = self.vocabulary
         if vocabulary.wraps(fault) and self.excludes(vocabulary.without_wrapping(fault), promises):
             return Doubt.WRAPPING
-        return Doubt.CONTENTS if vocabulary.unknowns(fault) else Doubt.SOLVER
+        if not (unknowns := vocabulary.unknowns(fault).values()):
+            return Doubt.SOLVER
+        return (
+            Doubt.CONTENTS if all(isinstance(u.source, Array) for u in unknowns) else Doubt.OPAQUE
+        )

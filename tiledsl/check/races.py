@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
+from tiledsl.check.determinism import is_deterministic
 from tiledsl.check.footprints import Footprint, footprint
 from tiledsl.check.judge import Doubt, Judge, Witness
 from tiledsl.check.model.logic import TRUE, both, either
@@ -139,9 +140,10 @@ class _Search:
         if doubt is Doubt.WRAPPING:
             ways = ["widen the index with .astype(i64)", "bound the sizes with where=[...]"]
         ways += ["use tile.atomic_add or another atomic"] if other.writes else []
-        ways.append('put it under `with tile.unchecked("why this is safe"):`')
+        if not is_deterministic(self.judge.model.kernel):
+            ways.append('put it under `with tile.unchecked("why this is safe"):`')
         return Diagnostic(
-            "race", act, write.op.at, "warning", detail=doubt.value, help=", or ".join(ways)
+            "race", act, write.op.at, "warning", detail=doubt.value, help=", or ".join(ways) or None
         )
 
     def _refinements(self, write: Site, other: Site) -> Iterator[str]:
@@ -194,6 +196,8 @@ def _refuted(write: Site, other: Site, theirs: list[Level], witness: Witness) ->
         programs = f"each program with {witness.turns(theirs)} makes that read"
     if other.array.name != write.array.name:
         advice = _SEPARATE
+    elif isinstance(other.op, ops.Atomic):
+        advice = "store in one grid loop, and use atomics in the next"
     elif other.writes:
         names = " and ".join(a.name or "it" for a, _ in pairs)
         advice = f"loop over {names} inside the grid, or use tile.atomic_add"

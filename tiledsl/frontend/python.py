@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import operator
 import traceback
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -102,6 +103,17 @@ def _extreme(greatest: bool) -> Callable[..., Tile]:
     return extreme
 
 
+def _quantifier(join: Callable[[Tile, Tile], Tile], empty: bool) -> Callable[[object], Tile]:
+    def quantifier(items: object) -> Tile:
+        if isinstance(items, Tile):
+            name = "all" if empty else "any"
+            raise Refusal("syntax", f"Python's {name} takes scalars", f"write tile.{name}(t)")
+        flags = (truth(scalar(item)) for item in unrolled(items))
+        return functools.reduce(join, flags, as_tile(empty)).weakened()
+
+    return quantifier
+
+
 def _length(sized: Any) -> object:
     if isinstance(sized, Span):
         return Tile.scalar(sized.extent)
@@ -128,6 +140,9 @@ TRACED: dict[object, Callable[..., object]] = {
     max: _extreme(greatest=True),
     min: _extreme(greatest=False),
     len: _length,
+    any: _quantifier(operator.or_, False),
+    all: _quantifier(operator.and_, True),
+    math.prod: lambda factors, start=1: math.prod(unrolled(factors), start=start),
     **{getattr(math, name): _from_math(name) for name in FUNCTIONS if hasattr(math, name)},
 }
 """What these do with operands that are known only at run time."""

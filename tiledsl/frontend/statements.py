@@ -174,7 +174,7 @@ class Executor(Evaluator):
             return
         refused = self._checkpoint()
 
-        def goes_on(_: int) -> bool:
+        def goes_on(_: object) -> bool:
             unbroken = isinstance(loop, ast.For) or self.frame.variables[BROKE] is False
             return unbroken and self.trace.findings.constants_missed == missed
 

@@ -18,7 +18,7 @@ from tiledsl.ir.expr import Expr, as_expr
 from tiledsl.ir.ops import Number
 from tiledsl.ir.primitives import Elements, Primitive
 from tiledsl.ir.types import Shape, Value
-from tiledsl.language.context import NotConstant, Refusal, running, trace
+from tiledsl.language.context import NotConstant, Refusal, running, trace, tracing
 
 # To a type checker a tile may stand for anything, as an accumulator that starts as 0.0 needs.
 if TYPE_CHECKING:
@@ -228,12 +228,12 @@ class Tile(Dynamic):  # type: ignore[misc]
     def _known(self) -> Tile:
         tile = language.operands.as_tile(self, quantized=True)
         if not isinstance(tile.data, np.ndarray | int | float):
-            raise NotConstant(
-                "syntax",
-                f"`{self}` is known only at run time, but Python needs its value here",
-                "use tile operations, or make it a Const parameter; in `where`, join conditions "
-                "with & and |, or write a string",
-            )
+            subject = f"this {self.type}" if isinstance(tile.data, Value) else f"`{self}`"
+            message = f"{subject} is known only at run time, but Python needs its value here"
+            advice = "use tile operations, or make it a Const parameter"
+            if not tracing():
+                advice = "in `where`, join conditions with & and |, or write a string"
+            raise NotConstant("syntax", message, advice)
         return tile
 
     def _item(self) -> Any:

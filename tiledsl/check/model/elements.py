@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 
 from tiledsl import numerics
+from tiledsl.check.model import bits
 from tiledsl.check.model.intervals import Interval
 from tiledsl.check.model.logic import TRUE, both, inside, join, map_atoms, within
 from tiledsl.check.model.places import Place
@@ -55,12 +56,6 @@ _RELATIONS = {
     primitives.LT: Relation.LT,
     primitives.LE: Relation.LE,
 }
-_SHIFTS = (numerics.SHIFT_LEFT, numerics.SHIFT_RIGHT)
-_BITWISE: dict[primitives.Primitive, Callable[[Expr, int, Expr], Expr]] = {
-    primitives.AND: lambda a, mask, common: common,
-    primitives.OR: lambda a, mask, common: a + mask - common,
-    primitives.XOR: lambda a, mask, common: a + mask - 2 * common,
-}
 
 
 def range_of(dtype: DType) -> Interval:
@@ -73,17 +68,6 @@ def written(region: ops.Region) -> set[str]:
     return {op.access.array.memory for op in writes}
 
 
-def _masked(term: Expr, mask: int) -> Expr | None:
-    """`term & mask`, if the mask's ones, or its zeros, are one run."""
-    if mask < 0:
-        dropped = _masked(term, ~mask)
-        return dropped and term - dropped
-    lowest = mask & -mask
-    if (mask + lowest) & mask:
-        return None
-    return term // lowest % (mask // lowest + 1) * lowest if mask else ZERO
-
-
 class Elements:
     def __init__(self, vocabulary: Vocabulary, kernel: ops.Kernel) -> None:
         self.vocabulary = vocabulary
@@ -93,6 +77,7 @@ class Elements:
         self.unknowns: dict[Value, dict[Sym, Position]] = {}
         """The elements of each value that were asked for, and could not be told."""
         self._written: dict[ops.Op | None, set[str]] = {None: written(kernel.body)}
+        self._bits = bits.Bits(vocabulary)
         self._steps = 0
 
     def term(self, expr: Expr, place: Place, at: Position = ()) -> Expr:
@@ -214,20 +199,13 @@ class Elements:
 
     def _arithmetic(self, op: ops.Map, at: Position) -> Expr | None:
         """The exact result, before it wraps."""
-        if op.primitive not in (*_ARITHMETIC, *_BITWISE, *_SHIFTS):
+        if op.primitive not in (*_ARITHMETIC, *bits.OPERATIONS):
             return None
         operands = [self._integer(value, at) for value in op.operands]
         if op.primitive in _ARITHMETIC:
             return _ARITHMETIC[op.primitive](*operands)
         a, b = operands
-        if op.primitive in _BITWISE:
-            for term, mask in ((a, b.constant), (b, a.constant)):
-                if mask is not None and (common := _masked(term, mask)):
-                    return _BITWISE[op.primitive](term, mask, common)
-        elif b.constant is not None and 0 <= b.constant < op.result.dtype.bits:
-            scale = 1 << b.constant
-            return a * scale if op.primitive is numerics.SHIFT_LEFT else a // scale
-        return None
+        return self._bits.result(op.primitive, a, b, op.result.dtype.bits)
 
     def _viewed(self, op: ops.View, place: Place, at: Position) -> Expr:
         index = self._subscripts(op.index, place, at)

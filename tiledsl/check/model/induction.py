@@ -8,6 +8,7 @@ while i < N:          ->   and the turn happens if t == 0 or 4 * (t - 1) < N
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import NamedTuple
 
 from tiledsl.check.model.elements import WORD, Elements, range_of
@@ -80,7 +81,21 @@ class Induction:
             guesses = kept
         for symbol, first, _, rises in kept:
             free = self._vocabulary.unknown(Unknown((loop, symbol), self._body.counters, WORD))
-            self._vocabulary.redefine(symbol, Named((maximum if rises else minimum)(free, first)))
+            later = (maximum if rises else minimum)(free, first)
+            self._vocabulary.redefine(symbol, self._starting(first, later))
+
+    def start_carried(self) -> None:
+        """What has no closed form is still known on the first turn, where most faults show."""
+        loop, elements, vocabulary = self._loop, self._elements, self._vocabulary
+        for carried, init in zip(loop.body.params, loop.inits, strict=True):
+            for symbol, at in list(elements.unknowns.get(carried, {}).items()):
+                meaning = vocabulary.meanings[symbol]
+                if isinstance(meaning, Unknown):
+                    later = vocabulary.unknown(replace(meaning, source=(loop, carried)))
+                    vocabulary.redefine(symbol, self._starting(elements.integer(init, at), later))
+
+    def _starting(self, first: Expr, later: Expr) -> Choice:
+        return Choice(equal(self._level.turn, 0), first, later)
 
     def _closed_form(self, symbol: Sym, first: Expr, after: Expr, range: Interval) -> Expr | None:
         vocabulary = self._vocabulary

@@ -181,6 +181,7 @@ class _Reader:
         induction = Induction(self.elements, self.model.excludes, op, inner)
         induction.solve_carried()
         induction.bound_carried()
+        induction.start_carried()
         if op.breaks:
             induction.solve_running(running)
 

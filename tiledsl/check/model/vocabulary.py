@@ -315,9 +315,10 @@ def _substituted(meaning: Meaning, values: Mapping[Sym, Expr]) -> Meaning:
         case Named(expr) | Wrapped(expr, _):
             return replace(meaning, expr=expr.substitute(values))
         case Choice(condition, then, otherwise):
-            return Choice(
-                condition.substitute(values), then.substitute(values), otherwise.substitute(values)
-            )
+            condition = both(condition.substitute(values))
+            if condition in (TRUE, FALSE):
+                return Named((then if condition == TRUE else otherwise).substitute(values))
+            return Choice(condition, then.substitute(values), otherwise.substitute(values))
     return replace(meaning, arguments=tuple(a.substitute(values) for a in meaning.arguments))
 
 

@@ -142,7 +142,7 @@ TRACED: dict[object, Callable[..., object]] = {
     len: _length,
     any: _quantifier(operator.or_, False),
     all: _quantifier(operator.and_, True),
-    math.prod: lambda factors, start=1: math.prod(unrolled(factors), start=start),
+    math.prod: lambda factors, start=1: functools.reduce(operator.mul, unrolled(factors), start),
     **{getattr(math, name): _from_math(name) for name in FUNCTIONS if hasattr(math, name)},
 }
 """What these do with operands that are known only at run time."""

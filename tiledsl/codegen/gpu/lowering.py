@@ -12,6 +12,7 @@ from tiledsl.codegen.gpu.builder import TRUE
 from tiledsl.codegen.gpu.context import Context, Held, Packed, Tile
 from tiledsl.codegen.gpu.lanes import Operand, Register
 from tiledsl.codegen.gpu.layouts import assign_layouts, recomputed, viewed
+from tiledsl.codegen.gpu.ordering import Touch, Unfinished
 from tiledsl.codegen.gpu.products import lower_dot
 from tiledsl.codegen.gpu.programs import Dealer
 from tiledsl.codegen.gpu.reductions import lower_reduce, lower_scan
@@ -43,6 +44,8 @@ class Lowering:
     ) -> None:
         self._ctx, self._dealer, self._extension = ctx, dealer, extension
         self._written, self._ordered = written, ordered
+        self._unfinished, self._anything = Unfinished(), Unfinished(written=frozenset(ordered))
+        self._outermost = region.ops
         self._made, self._uses = definitions(region), use_counts(region)
         ctx.layouts = assign_layouts(region, ctx.facts, ctx.threads.count, ctx.threads.warp_size)
         ctx.recipes = {value: self._made[value] for value in recomputed(region)}
@@ -99,11 +102,11 @@ class Lowering:
 
     def _lower(self, op: ops.Op) -> None:
         ctx = self._ctx
-        if (
-            isinstance(op, ops.Load | ops.Store | ops.Atomic)
-            and op.access.array.memory in self._ordered
-        ):
-            ctx.threads.barrier()
+        if isinstance(op, Touch) and op.access.array.memory in self._ordered:
+            if self._unfinished.conflicts(op):
+                ctx.threads.barrier()
+                self._unfinished = Unfinished()
+            self._unfinished = self._unfinished.after(op)
         match op:
             case ops.Index(result) | ops.Holds(result):
                 ctx[result] = ctx.compute(op, ctx.everywhere)
@@ -139,9 +142,12 @@ class Lowering:
             case ops.Loop():
                 self._loop(op)
             case ops.Grid(_, body):
+                # A program need not wait for the one before, with which it cannot race.
+                self._unfinished = Unfinished() if op in self._outermost else self._anything
                 with self._dealer.programs(op, ctx.indices) as symbols, ctx.scope():
                     ctx.indices = ctx.indices.binding(symbols, ctx.indices.bounds.entering(op))
                     self.run(body)
+                self._unfinished = self._anything
             case _:
                 raise CompilerError(
                     f"tiledsl has no GPU lowering for {type(op).__name__}, at {op.at}"
@@ -161,7 +167,9 @@ class Lowering:
         ctx, b = self._ctx, self._ctx.b
         condition, bodies = ctx.scalar(op.condition), []
         variables: list[Held] | None = None
+        before = self._unfinished
         for region in (op.then, op.otherwise):
+            self._unfinished = before
             with b.nested() as body, ctx.scope():
                 self.run(region)
                 yielded = self._as(region.yields, op.results)
@@ -169,6 +177,7 @@ class Lowering:
                 b.assign(_variables(variables), _operands(yielded))
             bodies.append(tuple(body))
         b.add(lanes.If(condition, *bodies))
+        self._unfinished = self._anything
         for result, held in zip(op.results, variables or (), strict=True):
             ctx[result] = held
 
@@ -184,6 +193,7 @@ class Lowering:
             return b.every(going, b.compute(prim.LT, counter, stop) if counter and stop else TRUE)
 
         def iterate(region: ops.Region) -> None:
+            self._unfinished = self._anything
             with ctx.scope():
                 self.run(region)
                 yielded = self._as(region.yields[: len(carried)], body.params)
@@ -217,6 +227,7 @@ class Lowering:
                             iterate(slow)
                     case _:
                         iterate(body)
+        self._unfinished = self._anything
         for result, held in zip(op.results, carried, strict=True):
             ctx[result] = held
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 from tiledsl.codegen.gpu.staged import sizes
 from tiledsl.ir import ops
@@ -10,6 +11,24 @@ from tiledsl.ir.expr import Coord, Expr, Sym
 from tiledsl.ir.traversal import bound_symbols, regions, use_counts, walk
 
 Touch = ops.Load | ops.Store | ops.Atomic
+
+
+@dataclass(frozen=True)
+class Unfinished:
+    """The arrays that other threads may still be reading or writing, since the last barrier."""
+
+    read: frozenset[str] = frozenset()
+    written: frozenset[str] = frozenset()
+
+    def conflicts(self, op: Touch) -> bool:
+        memory = op.access.array.memory
+        return memory in self.written or (memory in self.read and not isinstance(op, ops.Load))
+
+    def after(self, op: Touch) -> Unfinished:
+        memory = {op.access.array.memory}
+        if isinstance(op, ops.Load):
+            return replace(self, read=self.read | memory)
+        return replace(self, written=self.written | memory)
 
 
 def ordered_memory(region: ops.Region) -> set[str]:

@@ -46,7 +46,7 @@ class Prepared:
     steps: tuple[int, ...] | None
     written: set[str]
     ordered: set[str]
-    """The arrays that need a barrier before each access."""
+    """The arrays whose accesses may need a barrier between them."""
 
 
 def prepare(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tiledsl.errors import Position
@@ -15,7 +15,11 @@ from tiledsl.ir.types import Refinement, Role
 from tiledsl.language.annotations import Quantization
 
 REQUIRED = inspect.Parameter.empty
-"""The default of a parameter that has none."""
+"""The default of a parameter that has none.
+
+A field gets it from a factory: to `inspect`, a plain default of this value is no default, and
+Python 3.11.2 then fails to make the dataclass.
+"""
 
 
 @dataclass(frozen=True)
@@ -36,7 +40,7 @@ class ArrayParameter:
     refinement: Refinement | None = None
     quantization: Quantization | None = None
     optional: bool = False
-    default: object = REQUIRED
+    default: object = field(default_factory=lambda: REQUIRED)
 
     @cached_property
     def parts(self) -> tuple[ArrayParameter, ...]:
@@ -80,7 +84,7 @@ class ScalarParameter:
     weak: bool
     """It is an `int` (`i64`) or a `float` (`f64`), and takes the dtype of the tile it meets."""
     optional: bool = False
-    default: object = REQUIRED
+    default: object = field(default_factory=lambda: REQUIRED)
 
 
 @dataclass(frozen=True)
@@ -88,7 +92,7 @@ class ConstantParameter:
     name: str
     fixes: Sym | TypeVariable | None = None
     """The dim or type variable of the same name."""
-    default: object = REQUIRED
+    default: object = field(default_factory=lambda: REQUIRED)
 
 
 Parameter = ArrayParameter | ScalarParameter | ConstantParameter

@@ -22,7 +22,6 @@ from tiledsl.ir.expr import Sym
 from tiledsl.ir.printer import to_text
 from tiledsl.ir.proofs import Proofs
 from tiledsl.ir.verifier import verify
-from tiledsl.numerics.reproducible import make_reproducible
 from tiledsl.runtime.backends import backend_for
 from tiledsl.runtime.dims import variadic_dim
 from tiledsl.runtime.findings import Sites
@@ -105,6 +104,8 @@ def _specialize(
     _refuse_errors([*capability.match(kernel, target), *proofs.diagnostics], kernel, target)
     kernel, sites = instrument(proofs.apply(kernel), checked)
     if demands([text for text, _ in kernel.requires], capability.REPRODUCIBLE):
+        from tiledsl.numerics.reproducible import make_reproducible
+
         kernel = make_reproducible(kernel)
     kernel = split_leading_axes(kernel, _leading_parts(definition, binding))
     verify(kernel)

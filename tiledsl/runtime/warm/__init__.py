@@ -4,7 +4,7 @@ The arguments are described by a key. An equal key has passed every test once al
 is left is to put the new addresses and scalars into the recorded launches.
 """
 
-from tiledsl.runtime.warm.recorder import MISS
+from tiledsl.runtime.warm.protocol import MISS
 from tiledsl.runtime.warm.replays import Replays, load_native
 
 __all__ = ["MISS", "Replays", "load_native"]

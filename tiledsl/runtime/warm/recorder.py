@@ -28,13 +28,8 @@ from tiledsl.runtime.processors import Gpu
 from tiledsl.runtime.warm.native import Native
 from tiledsl.runtime.warm.native.enqueue import context_for
 from tiledsl.runtime.warm.native.launch import record
+from tiledsl.runtime.warm.protocol import MISS, Replay
 from tiledsl.runtime.warm.varying import Varying
-
-Replay = Callable[[bytearray, tuple[object, ...], Mapping[str, object]], Any]
-"""Takes a word for each argument, and the arguments themselves. It gives what the call returns."""
-
-MISS: Any = object()
-"""What a replay gives if it turns out not to serve. It has done nothing then."""
 
 _word = struct.Struct("q").pack
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import struct
 from collections.abc import Callable, Hashable, Mapping
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -17,10 +17,11 @@ from tiledsl.runtime.memo import Memo
 from tiledsl.runtime.processors import Host, NvidiaGpu
 from tiledsl.runtime.pytorch import modes
 from tiledsl.runtime.warm.keys import Arguments, Keywords, describe_in_python, is_number
-from tiledsl.runtime.warm.native import Native
-from tiledsl.runtime.warm.native.launch import MOST_WORDS
-from tiledsl.runtime.warm.recorder import MISS, Recorder, Replay
+from tiledsl.runtime.warm.protocol import MISS, MOST_WORDS, Replay
 from tiledsl.runtime.warm.varying import Varying
+
+if TYPE_CHECKING:
+    from tiledsl.runtime.warm.native import Native
 
 MOST_KEYS = 2048
 MOST_VALUES = 256
@@ -31,6 +32,8 @@ _native: Memo[None, Native] = Memo(None)
 
 
 def load_native() -> Native:
+    from tiledsl.runtime.warm.native import Native
+
     return _native.get(None, Native)
 
 
@@ -56,6 +59,8 @@ class Replays:
         # Loading the native code would only delay a process that makes a single call.
         if not is_repeatable(prepared) or (not _native.items and next(_chances) == 0):
             return
+        from tiledsl.runtime.warm.recorder import Recorder
+
         names = [*list(signature.python.parameters)[: len(args)], *kwargs]
         given = dict(zip(names, (*args, *kwargs.values()), strict=True))
         load_native().learn_torch()

@@ -11,7 +11,7 @@ from tiledsl.codegen.llvm.module import Module
 from tiledsl.codegen.llvm.types import I8, I32, I64, PTR, VOID, Array, Value, constant
 from tiledsl.runtime.cuda import driver, tensor_maps
 from tiledsl.runtime.warm.native.cfunction import NULL, CFunction, long
-from tiledsl.runtime.warm.native.launch import MOST_WORDS
+from tiledsl.runtime.warm.protocol import MOST_WORDS
 
 if TYPE_CHECKING:
     from tiledsl.runtime.cuda.executor import Launcher

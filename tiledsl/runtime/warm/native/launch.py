@@ -9,9 +9,7 @@ from collections.abc import Sequence
 from tiledsl.codegen.llvm.module import Module
 from tiledsl.codegen.llvm.types import I32, I64, PTR, Array
 from tiledsl.runtime.warm.native.cfunction import NULL, Builtin
-
-MOST_WORDS = 512
-"""As many as fit among the parameters of a CUDA kernel."""
+from tiledsl.runtime.warm.protocol import MOST_WORDS
 
 Entry = tuple[int, int]
 """The addresses of a function `i32 (ptr context, ptr words, i64 stream)` and of its context.

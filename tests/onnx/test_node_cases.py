@@ -13,6 +13,7 @@ from onnx.backend.test.case import node as node_cases  # noqa: E402
 
 import tiledsl.onnx  # noqa: E402
 from tiledsl.onnx._operators import LOWERINGS  # noqa: E402
+from tiledsl.onnx._reading import OLDEST_OPSET  # noqa: E402
 
 QUICK = "averagepool convtranspose div einsum gathernd pad resize rotaryembedding split"
 # The reference rounds after each step, where a kernel keeps `f32` until it stores.
@@ -37,6 +38,10 @@ def data_sets(case):
 
 def passes(case):
     """False if it is refused."""
+    # A case names the opset in which its operator last changed, so it holds in any later one.
+    for opset in case.model.opset_import:
+        if not opset.domain:
+            opset.version = max(opset.version, OLDEST_OPSET)
     for inputs, outputs in data_sets(case):
         try:
             results = tiledsl.onnx.load(case.model)(*arrays(inputs))

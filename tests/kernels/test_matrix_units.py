@@ -44,15 +44,17 @@ ARGUMENTS = {
     "sparse_linear": (X, tile.sparse24(X)),
 }
 INSTRUCTIONS = {"nvidia": ("mma.", "wgmma."), "amd": ("v_mfma", "v_wmma", "v_smfmac", "v_swmmac")}
-ALWAYS = {("grouped_linear", "gfx1100"), ("sparse_linear", "sm_86"), ("fp8_linear", "gfx950")}
+ALWAYS = {
+    ("grouped_linear", "gfx1100"),
+    ("sparse_linear", "sm_86"),
+    ("fp8_linear", "gfx950"),
+    ("mixture_of_experts", "sm_75"),
+}
 
 
 def cases():
     for name, chip in itertools.product(ARGUMENTS, GPUS):
         marks = [] if (name, chip) in ALWAYS else [pytest.mark.sweep]
-        if (name, chip) == ("mixture_of_experts", "sm_75"):
-            reason = "its planned blocks overflow shared memory, and nothing shrinks them"
-            marks.append(pytest.mark.xfail(raises=tile.KernelError, reason=reason))
         yield pytest.param(name, chip, marks=marks)
 
 

@@ -52,3 +52,9 @@ def test_a_factor_of_rank_0_or_a_size_is_not_rounded_to_the_floats_that_it_scale
     torch.testing.assert_close(
         strictly(scaled, dynamic=True)(*given), scaled(*given), atol=0, rtol=0
     )
+
+
+@pytest.mark.parametrize("index", [-2, [[0, 5], [11, -12]]])
+def test_take_has_an_index_of_any_rank(index):
+    x, index = torch.randn(4, 3).T, torch.tensor(index)
+    assert torch.equal(strictly(torch.take, fullgraph=True)(x, index), x.take(index))

@@ -58,6 +58,12 @@ def _index(result: Result, x: Node, indices: Indices) -> Node:
     return g.gather(x, _subscripts(x, indices))
 
 
+@lowers(aten.take)
+def _take(result: Result, x: Node, index: Node) -> Node:
+    """Torch's decomposition cannot be traced for an index of rank 0."""
+    return _index(result, g.reshape(x, (x.size,)), [index])
+
+
 @lowers(aten.index_put, aten._unsafe_index_put)
 def _index_put(
     result: Result, x: Node, indices: Indices, values: Node, accumulate: bool = False

@@ -13,9 +13,11 @@ from tiledsl.runtime.cpu import executor
 
 _WORD, _BYTE = ctypes.c_int64, ctypes.c_int8
 _PRODUCTS = {
-    "tdpbf16ps": (ml_dtypes.bfloat16, np.float32),
-    "tdpbssd": (np.int8, np.int32),
-    "tdpbuud": (np.uint8, np.int32),
+    "tdpbf16ps": (ml_dtypes.bfloat16, ml_dtypes.bfloat16, np.float32),
+    "tdpbssd": (np.int8, np.int8, np.int32),
+    "tdpbsud": (np.int8, np.uint8, np.int32),
+    "tdpbusd": (np.uint8, np.int8, np.int32),
+    "tdpbuud": (np.uint8, np.uint8, np.int32),
 }
 
 
@@ -91,10 +93,10 @@ class Amx:
         for number, row in enumerate(self.registers[tile]):
             bytes_at(address + number * stride, len(row))[:] = row
 
-    def _product(self, narrow, wide):
+    def _product(self, first, second, wide):
         def multiply(c, a, b):
-            sums, left = self.registers[c].view(wide), self.registers[a].view(narrow).astype(wide)
-            words = self.registers[b].view(narrow).astype(wide).reshape(16, sums.shape[1], -1)
+            sums, left = self.registers[c].view(wide), self.registers[a].view(first).astype(wide)
+            words = self.registers[b].view(second).astype(wide).reshape(16, sums.shape[1], -1)
             if len(left) != len(sums):
                 raise ValueError("the registers differ in rows")
             with np.errstate(all="ignore"):

@@ -28,6 +28,14 @@ def test_dot_agrees_with_numpy(backend, dtype):
     )
 
 
+@pytest.mark.parametrize("dtypes", [(tile.i8, tile.u8), (tile.u8, tile.i8)])
+def test_signed_and_unsigned_bytes_multiply_exactly(backend, dtypes):
+    a, b = sample(dtypes[0], 21, 40), sample(dtypes[1], 40, 17, seed=1)
+    product = a.astype(np.int32) @ b.astype(np.int32)
+    expected = {"a @ b": product, "a[0, :] @ b": product[0], "a @ b[:, 0]": product[:, 0]}
+    agree(backend, expected, constant=(21, 17), a=a, b=b)
+
+
 def test_vectors_and_batches_follow_matmul(backend):
     shapes = {"v": (6,), "m": (6, 6), "b": (2, 3, 6), "c": (4, 1, 6, 5)}
     given = {

@@ -135,7 +135,8 @@ class Precision(Enum):
 class Dot(PureOp):
     """`acc + a @ b`, on `[..., m, k]` and `[..., k, n]` with equal leading axes.
 
-    `acc` has the result's dtype and shape. `a` and `b` have one dtype, or are both 8-bit floats.
+    `acc` has the result's dtype and shape. `a` and `b` have one dtype, or are both 8-bit floats or
+    both 8-bit integers.
     """
 
     result: Value

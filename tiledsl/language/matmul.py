@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from tiledsl.ir import ops
-from tiledsl.ir.dtypes import DType, bf16, bool_, f16, f32, f64, i32
+from tiledsl.ir.dtypes import DType, bf16, bool_, f16, f32, f64, i8, i32, u8
 from tiledsl.ir.expr import ONE
 from tiledsl.ir.types import Value
 from tiledsl.language.casts import astype
@@ -69,6 +69,8 @@ def _in_working_dtypes(left: Tile, right: Tile) -> tuple[Tile, Tile, DType]:
         dtype: DType = plain[0] if plain and plain[0] in (f16, bf16, f64) else f32
     elif all(tile.dtype.is_float and tile.dtype.bits == 8 for tile in (left, right)):
         return left, right, f32
+    elif all(tile.dtype in (i8, u8) for tile in (left, right)):
+        return left, right, i32
     else:
         dtype = promote(left.dtype, right.dtype)
     if dtype is bool_ or is_storage(dtype):

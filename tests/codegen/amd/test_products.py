@@ -47,7 +47,8 @@ def product_of(unit):
 
 def every_unit():
     for chip in CHIPS:
-        for number, unit in enumerate(filter(turned, load_target(chip).matrix_units)):
+        dense = (unit for unit in load_target(chip).matrix_units if not unit.sparse)
+        for number, unit in enumerate(filter(turned, dense)):
             name = "-".join(map(str, (chip, *unit.shape, unit.a, unit.b)))
             yield pytest.param(chip, unit, id=name, marks=SWEEP if number else [])
 
@@ -57,7 +58,7 @@ def test_each_dense_unit_multiplies_exactly_and_llvm_selects_it(chip, unit):
     target = dataclasses.replace(load_target(chip), matrix_units=(unit,))
     rng, kernel = np.random.default_rng(0), product_of(unit)
     a, b = (
-        rng.integers(0 if dtype.name == "u8" else -4, 5, (rows, 80)).astype(dtype.numpy)
+        rng.integers(-4, 5, (rows, 80)).astype(dtype.numpy)
         for rows, dtype in ((37, unit.a), (20, unit.b))
     )
     np.testing.assert_array_equal(kernel.on(target, simulate=True)(a, b), wide(a) @ wide(b).T)

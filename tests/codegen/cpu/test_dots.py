@@ -112,6 +112,20 @@ def test_amx_is_given_what_its_manual_asks_for(amx, dtype, total, orders):
     assert (emulator.faults, emulator.registers) == ([], {})
 
 
+@pytest.mark.parametrize(("left", "right"), [(i8, u8), (u8, i8)])
+def test_amx_multiplies_signed_by_unsigned_bytes(amx, left, right):
+    @tile.kernel(requires=[AMX])
+    def mixed(a: In[left, M, K], b: In[right, K, N], c: Out[i32, M, N]):
+        for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
+            c[m, n] = a[m, :] @ b[:, n]
+
+    emulator, target = amx
+    a, b = matrix((33, 95), left.numpy), matrix((95, 40), right.numpy)
+    np.testing.assert_array_equal(mixed.on(target)(a, b), a.astype(int) @ b.astype(int))
+    assert emulator.products
+    assert ("tdpbsud" if left is i8 else "tdpbusd") in mixed.compile("sapphirerapids", a, b).asm
+
+
 def test_requiring_amx_uses_it_even_for_one_row(amx):
     emulator, target = amx
     check(product(bf16, f32, [AMX]).on(target), ml_dtypes.bfloat16, [(1, 1, 40)], ["CC"])

@@ -17,12 +17,12 @@ K, M, N = tile.dims("K M N")
 
 
 def every_unit():
-    """Each on the first chip that has it. The language multiplies no `i8` by a `u8` as they are."""
+    """Each on the first chip that has it."""
     seen = set()
     for chip in ("sm_75", "sm_80", "sm_89", "sm_90"):
         for unit in filter(NvidiaBackend.driven, load_target(chip).matrix_units):
             name = "-".join(map(str, (unit.family, *unit.shape, unit.a, unit.b, unit.sparse)))
-            if name not in seen and (unit.a.is_float or unit.a is unit.b):
+            if name not in seen:
                 seen.add(name)
                 yield pytest.param(chip, unit, id=name)
 
@@ -49,7 +49,7 @@ def test_each_unit_multiplies_exactly_and_assembles(chip, unit, simulate):
     target = dataclasses.replace(load_target(chip), matrix_units=(unit,))
     rng, kernel = np.random.default_rng(0), product_of(unit)
     a, b = (
-        rng.integers(0 if dtype.name == "u8" else -4, 5, (rows, 160)).astype(dtype.numpy)
+        rng.integers(-4, 5, (rows, 160)).astype(dtype.numpy)
         for rows, dtype in ((70, unit.a), (20, unit.b))
     )
     given = tile.prune24(a) if unit.sparse else a

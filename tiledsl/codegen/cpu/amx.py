@@ -28,16 +28,17 @@ class AmxEngine:
         self._tiles = tiles
 
     @staticmethod
-    def geometry_for(chip: Chip, dtype: DType) -> Geometry:
+    def geometry_for(chip: Chip, a: DType, b: DType) -> Geometry:
         return Geometry(
-            dtype=dtype,
+            a_dtype=a,
+            b_dtype=b,
             height=_SIDE,
             width=_SIDE,
             band=_SIDE,
-            depth=chip.first_cache * 2 // 3 // _SIDE // dtype.itemsize,
+            depth=chip.first_cache * 2 // 3 // _SIDE // a.itemsize,
             panel_bytes=chip.own_cache // 2,
-            group=4 // dtype.itemsize,
-            depth_multiple=_ROW_BYTES // dtype.itemsize,
+            group=4 // a.itemsize,
+            depth_multiple=_ROW_BYTES // a.itemsize,
         )
 
     def multiply(self, band: Band) -> None:
@@ -73,7 +74,7 @@ class AmxEngine:
                 emit(band.c.strides[0] * band.c.dtype.itemsize),
                 band.accumulate,
             )
-            name = f"multiply.amx.{band.a.dtype}.{down}x{across}"
+            name = f"multiply.{_product(self.geometry)}.{down}x{across}"
             build = functools.partial(self._build, down=down, across=across)
             tiles.f.call(helper(tiles.f, name, arguments, build), ll.VOID, *arguments)
 
@@ -85,8 +86,7 @@ class AmxEngine:
 
     def _build(self, f: Function, down: int, across: int) -> None:
         a, a_stride, panel, steps, c, c_stride, accumulate = f.parameters
-        dtype, b_stride = self.geometry.dtype, ll.constant(ll.I64, 2 * _ROW_BYTES)
-        product = {Kind.FLOAT: "tdpbf16ps", Kind.SIGNED: "tdpbssd", Kind.UNSIGNED: "tdpbuud"}
+        b_stride = ll.constant(ll.I64, 2 * _ROW_BYTES)
 
         def issue(name: str, *operands: int | ll.Value) -> None:
             typed = (ll.constant(ll.I8, x) if isinstance(x, int) else x for x in operands)
@@ -109,10 +109,17 @@ class AmxEngine:
                 if i == 0:
                     # This form of load keeps the panel from pushing `a` out of the first cache.
                     issue("tileloaddt164", _B + j, f.offset(right, j * _ROW_BYTES), b_stride)
-                issue(product[dtype.kind], 2 * i + j, _A + i, _B + j)
+                issue(_product(self.geometry), 2 * i + j, _A + i, _B + j)
             # Two rows of the next square of sums in each step.
             first = f.binary("and", f.mul(loop.index, 2), _SIDE - 1)
             for row, line in itertools.product((0, 1), (2, 3)):
                 ahead = f.add(f.mul(f.add(first, row), c_stride), line * _ROW_BYTES)
                 prefetch(f, f.offset(c, ahead), level=2)
         on_sums("tilestored64")
+
+
+def _product(geometry: Geometry) -> str:
+    if geometry.a_dtype.is_float:
+        return "tdpbf16ps"
+    signs = {Kind.SIGNED: "s", Kind.UNSIGNED: "u"}
+    return f"tdpb{signs[geometry.a_dtype.kind]}{signs[geometry.b_dtype.kind]}d"

@@ -137,7 +137,7 @@ class Sizer:
     def _fit_panels(self, dot: ops.Dot) -> None:
         *_, height, width = dot.result.shape
         shape, depth = engine_for(self._chip, dot)[1], dot.a.shape[-1]
-        elements = shape.panel_bytes // shape.dtype.itemsize
+        elements = shape.panel_bytes // shape.b_dtype.itemsize
         self._limit(depth, shape.depth, shape.depth_multiple)
         self._limit(width, elements // self._size(depth), shape.width)
         self._limit(height, LONGEST_BLOCK, shape.height)

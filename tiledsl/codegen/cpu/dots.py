@@ -58,7 +58,7 @@ def dot(
         a, b = (Matrix(tiles, value, batch, dtype) for value in (op.a, op.b))
         c = last_two(tiles, result, batch)
         if packs:
-            a, b = replace(a, dtype=geometry.dtype), replace(b, dtype=geometry.dtype)
+            a, b = replace(a, dtype=geometry.a_dtype), replace(b, dtype=geometry.b_dtype)
             reuse = reuse and replace(reuse, key=(*reuse.key, *batch))
             packed_product(engine(tiles, geometry), a, b, c, accumulate, reuse)
         elif height in thin:
@@ -103,5 +103,5 @@ def dependences(
 def engine_for(chip: Chip, op: ops.Dot) -> tuple[Callable[[Tiles, Geometry], Engine], Geometry]:
     unit = matrix_unit(op, chip.target)
     if unit and unit.family is Family.AMX:
-        return AmxEngine, AmxEngine.geometry_for(chip, unit.a)
+        return AmxEngine, AmxEngine.geometry_for(chip, unit.a, unit.b)
     return VectorEngine, VectorEngine.geometry_for(chip, op.a.dtype, op.result.dtype)

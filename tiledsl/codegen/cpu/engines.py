@@ -35,8 +35,9 @@ class Band:
 class Geometry:
     """How an engine wants its operands."""
 
-    dtype: DType
-    """What the elements of `a` and `b` are cast to."""
+    a_dtype: DType
+    b_dtype: DType
+    """What the elements of `a` and `b` are cast to. They differ at most in sign."""
     height: int
     """The rows that it multiplies at once."""
     width: int

@@ -41,7 +41,8 @@ class VectorEngine:
             dtype, group = bf16, 2
         rows, registers = chip.register_tile
         return Geometry(
-            dtype=dtype,
+            a_dtype=dtype,
+            b_dtype=dtype,
             height=rows,
             width=max(registers * 32 // max(total.bits, 32), 1) * chip.lanes,
             band=math.lcm(rows, 16),
@@ -139,7 +140,7 @@ class VectorEngine:
     def _multiply_add(self, f: Function, a: ll.Value, b: ll.Value, total: ll.Value) -> ll.Value:
         if self.geometry.group == 1:
             return multiply_add(f, a, b, total)
-        lanes, is_float = self._tiles.chip.lanes, self.geometry.dtype.is_float
+        lanes, is_float = self._tiles.chip.lanes, self.geometry.a_dtype.is_float
         pairs = ll.Vector(ll.BFLOAT if is_float else ll.I16, 2 * lanes)
         a, b = f.cast("bitcast", a, pairs), f.cast("bitcast", b, pairs)
         if is_float:

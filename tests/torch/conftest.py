@@ -1,6 +1,10 @@
 import logging
+import sys
 
 import pytest
+
+# From the root of a checkout, transformers would take the folder `kernels` for its own package.
+sys.modules.setdefault("kernels", None)
 
 
 @pytest.fixture(autouse=True)

@@ -1,15 +1,12 @@
 """Small models of many kinds, with random weights, beside eager."""
 
 import copy
-import sys
 
 import pytest
 
 import tiledsl as tile
 
 torch = pytest.importorskip("torch")
-# From the root of a checkout, transformers would take the folder `kernels` for its own package.
-sys.modules.setdefault("kernels", None)
 transformers = pytest.importorskip("transformers")
 nn, functional = torch.nn, torch.nn.functional
 

@@ -8,8 +8,6 @@ from pathlib import Path
 import pytest
 
 torch = pytest.importorskip("torch")
-# From the root of a checkout, transformers would take the folder `kernels` for its own package.
-sys.modules.setdefault("kernels", None)
 transformers = pytest.importorskip("transformers")
 
 TEXTS = ["A kernel means what the same Python would mean on NumPy slices.", "So it does."]

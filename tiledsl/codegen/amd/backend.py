@@ -21,9 +21,7 @@ from tiledsl.codegen.gpu.coarse import Approximations
 from tiledsl.codegen.gpu.context import Context
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.passes import Chip
-from tiledsl.codegen.gpu.schedule.choices import shared_budget
 from tiledsl.codegen.gpu.staged import Await, Issue, Pack, PaddedAccess, Stage, while_staged
-from tiledsl.codegen.gpu.threads import Threads
 from tiledsl.codegen.llvm.worker import compile_module
 from tiledsl.errors import KernelError
 from tiledsl.ir import ops, primitives
@@ -49,10 +47,6 @@ class _NoEngine:
 
 
 class _AmdBlock(BlockBuilder):
-    def _roles(self, consumers: Threads) -> None:
-        self._memory.room = shared_budget(self._target, self._schedule.blocks_per_core)
-        super()._roles(consumers)
-
     @cached_property
     def _occupied(self) -> set[ops.Op]:
         return set(while_staged(self._grid.consumer))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from abc import abstractmethod
 from collections.abc import Mapping
@@ -101,8 +102,11 @@ class GpuBackend(Backend):
         while True:
             prepared = prepare(grid, kernel, blocks, schedule, facts, chip)
             builder = self.block_builder(prepared, captures, schedule, facts, target)
-            function = builder.function(f"tile_{name}")
-            if function.launch.shared_bytes <= shared_budget(target, schedule.blocks_per_core):
+            budget = shared_budget(target, schedule.blocks_per_core)
+            function = builder.function(
+                f"tile_{name}", math.inf if chip.copies.has_rings else budget
+            )
+            if function.launch.shared_bytes <= budget:
                 return Lowered(function, schedule, prepared, builder.registers, builder.journal)
             if (leaner := schedule.leaner()) is None:
                 message = f"its tiles need {function.launch.shared_bytes} bytes of shared memory, "

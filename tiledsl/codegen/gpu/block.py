@@ -52,7 +52,9 @@ class BlockBuilder(ABC):
         even = thread_registers(target, self._warps * schedule.blocks_per_core)
         self.registers = Registers(even, even)
 
-    def function(self, name: str) -> lanes.Function:
+    def function(self, name: str, room: float) -> lanes.Function:
+        """Shared memory that is only wanted, not needed, is taken while it fits in `room`."""
+        self._memory.room = room
         b, schedule, warp_size = self._b, self._schedule, self._target.warp_size
         thread = b.special(lanes.Special.THREAD, i32)
         warp, lane = b.divide(thread, warp_size)

@@ -16,7 +16,6 @@ from tiledsl.codegen.gpu.schedule.choices import (
     GROUP_WARPS,
     GridSchedule,
     register_budget,
-    shared_budget,
     thread_registers,
 )
 from tiledsl.codegen.gpu.staged import (
@@ -75,8 +74,6 @@ class NvidiaBlock(BlockBuilder):
             else Slots(self._b, ring, self._memory)
             for ring in dict.fromkeys(op.ring for op in acquires)
         }
-        if not self._engine.has_rings:
-            self._memory.room = shared_budget(self._target, self._schedule.blocks_per_core)
         self._stored_in_bulk = False
         self._vacant = set() if self._engine.has_producer else after_rings(grid.consumer)
 

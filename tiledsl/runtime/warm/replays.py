@@ -63,16 +63,17 @@ class Replays:
 
         names = [*list(signature.python.parameters)[: len(args)], *kwargs]
         given = dict(zip(names, (*args, *kwargs.values()), strict=True))
-        load_native().learn_torch()
-        described: tuple[Hashable, bytearray] | None = load_native().describe(args, kwargs)
+        native = load_native()
+        native.learn_torch()
+        described: tuple[Hashable, bytearray] | None = native.describe(args, kwargs)
         memo, referents = self._by_native_key, _referents(prepared, given)
         if described and _is_complete(described, prepared, given):
-            self.describe = load_native().describe
+            self.describe = native.describe
         else:
             memo, described = self._by_python_key, describe_in_python(args, kwargs)
         if described:
             varying = Varying(signature, prepared, given)
-            replay = Recorder(prepared, load_native(), names, len(args), varying).replay(referents)
+            replay = Recorder(prepared, native, names, len(args), varying).replay(referents)
             fixed = [is_number(given[name]) and name not in varying.names for name in names]
             _add(memo, *described, replay, fixed)
 

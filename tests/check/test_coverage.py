@@ -156,3 +156,25 @@ def test_a_guess_may_settle_a_choice(x: In[i32, N], y: Out[i32, N]):  # note[cov
             kept = x[n] > 0
             tile.store(y, (place + tile.cumsum(kept) - 1,), x[n], where=kept)  # note[bounds]
             place += tile.sum(kept)
+
+
+def test_only_scratch_whose_zeros_are_never_read_goes_without_them():
+    @tile.kernel
+    def staged(x: In[f32, N], y: Out[f32, N]):
+        whole = tile.scratch((N,), f32)
+        shifted = tile.scratch((N + 1,), f32)
+        sums = tile.scratch((N,), f32)
+        counts = tile.scratch((N,), f32)
+        for n in tile.grid(N):
+            whole[n] = x[n]
+            shifted[n + 1] = x[n]
+            sums[n] += x[n]
+            tile.atomic_add(counts, (n,), 1.0)
+        for turn in range(2):
+            anew = tile.scratch((N,), f32)
+            for n in tile.grid(N):
+                if turn == 0:
+                    anew[n] = x[n]
+                y[n] = whole[N - 1 - n] + shifted[n] + sums[n] + counts[n] + anew[n]
+
+    assert proofs_of(staged).overwritten == ("whole",)

@@ -58,24 +58,46 @@ def coverage(judge: Judge, array: Array, raced: bool) -> Iterator[Diagnostic]:
             yield finding
 
 
+def overwritten(judge: Judge, array: Array) -> bool:
+    """Whether each element that is read is proved to have been written, so zeros cannot matter."""
+    sites = [site for site in judge.model.sites if site.array.name == array.name]
+    if any(isinstance(site.op, ops.Atomic) for site in sites):
+        return False
+    stores = [site for site in sites if site.writes]
+    return all(
+        _misses(judge, _need_of(read), _writers_before(judge, read, stores)) is None
+        for read in sites
+        if read.reads
+    )
+
+
 def _needs_old_value(judge: Judge, site: Site) -> bool:
     if isinstance(site.op, ops.Atomic) and site.op.kind is ops.AtomicKind.EXCHANGE:
         return site.op.result in users(judge.model.kernel.body)
     return site.reads
 
 
-def _read_back(judge: Judge, read: Site, stores: list[Site]) -> Diagnostic | None:
+def _need_of(read: Site) -> _Need:
     facts = read.place.facts + conjuncts(inside(read.index, read.extents))
+    return _Need(read.index, facts, read.variables())
+
+
+def _writers_before(judge: Judge, read: Site, stores: list[Site]) -> list[Writer]:
+    return [each for store in reversed(stores) for each in before(judge.vocabulary, store, read)]
+
+
+def _read_back(judge: Judge, read: Site, stores: list[Site]) -> Diagnostic | None:
+    need = _need_of(read)
     earlier = (store for store in reversed(stores) if store.number < read.number)
-    if any(s.index == read.index and set(s.place.facts) <= set(facts) for s in earlier):
+    if any(s.index == read.index and set(s.place.facts) <= set(need.facts) for s in earlier):
         return None
-    writers = [each for store in reversed(stores) for each in before(judge.vocabulary, store, read)]
+    writers = _writers_before(judge, read, stores)
     rivals = [
         beside(judge.vocabulary, s, read)
         for s in stores
         if read.place.launch is s.place.launch and not _needs_old_value(judge, s)
     ]
-    verdict = _settle(judge, _Need(read.index, facts, read.variables()), writers, rivals)
+    verdict = _settle(judge, need, writers, rivals)
     return None if verdict is True else _read_early(read, verdict or None)
 
 
@@ -83,16 +105,22 @@ def _settle(
     judge: Judge, need: _Need, writers: Sequence[Writer], rivals: Sequence[Writer]
 ) -> bool | Witness:
     """True if `writers` are proved to meet the need, else a witness that not even `rivals` do."""
+    misses = _misses(judge, need, writers)
+    return True if misses is None else _refute(judge, need, writers, rivals, misses)
+
+
+def _misses(judge: Judge, need: _Need, writers: Sequence[Writer]) -> list[Condition] | None:
+    """When each guessed turn of `writers` misses the element. None if they cannot all do so."""
     misses: list[Condition] = []
     for last in (False, True):
         for writer in writers:
             miss = _miss(judge, need, writer, _guess(judge, need, writer, last))
             if miss == FALSE:
-                return True
+                return None
             misses += [] if miss in misses else [miss]
         if judge.excludes([*misses, *need.facts], judge.promises):
-            return True
-    return _refute(judge, need, writers, rivals, misses)
+            return None
+    return misses
 
 
 def _guess(judge: Judge, need: _Need, writer: Writer, last: bool) -> dict[Sym, Expr]:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from tiledsl.check.bounds import bounds_finding, needed_guards, unmet_requirements
-from tiledsl.check.coverage import coverage
+from tiledsl.check.coverage import coverage, overwritten
 from tiledsl.check.determinism import is_deterministic, unordered_effects, without_doubts
 from tiledsl.check.judge import Judge
 from tiledsl.check.model.reading import Model, read
@@ -59,6 +59,8 @@ def _prove(model: Model) -> Proofs:
     outs = (array for array in kernel.arrays if array.role is Role.OUT)
     gaps = {out.name: list(coverage(judge, out, out.memory in raced)) for out in outs}
     found += (finding for findings in gaps.values() for finding in findings)
+    # One that a loop makes anew would lose what the loop's earlier turns wrote.
+    scratch = (op.array for op in kernel.body.ops if isinstance(op, ops.Scratch))
 
     waivers: dict[str, Waiver] = {}
     for site in sites:
@@ -69,6 +71,7 @@ def _prove(model: Model) -> Proofs:
         guards=guards,
         uncovered=tuple(name for name, findings in gaps.items() if findings),
         waivers=tuple(waivers.values()),
+        overwritten=tuple(array.name for array in scratch if overwritten(judge, array)),
     )
 
 

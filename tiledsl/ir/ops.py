@@ -259,7 +259,7 @@ class Scratch(Op):
 
     array: Array
     zeroed: bool = True
-    """False where a pass knows that each element is written before it is read."""
+    """False where it is proved, or a pass knows, that each element is written before it is read."""
 
 
 def _rise(low: Expr, high: Expr) -> Expr:

@@ -35,6 +35,8 @@ class Proofs:
     uncovered: tuple[str, ...]
     """The `Out`s that are not proved to be written completely, so must be allocated as zeros."""
     waivers: tuple[Waiver, ...] = ()
+    overwritten: tuple[str, ...] = ()
+    """The scratch arrays whose zeros are never read, so need not be written."""
 
     @property
     def ok(self) -> bool:
@@ -54,6 +56,8 @@ class Proofs:
         def drop(op: ops.Op) -> list[ops.Op] | None:
             if isinstance(op, MemoryOp):
                 return [replace(op, access=replace(op.access, guarded=self.guards[next(places)]))]
+            if isinstance(op, ops.Scratch) and op.array.name in self.overwritten:
+                return [replace(op, zeroed=False)]
             return [] if isinstance(op, ops.Require) else None
 
         return replace(kernel, body=rewrite(kernel.body, drop))
@@ -73,6 +77,7 @@ class Proofs:
                 tuple(map(tuple, data["guards"])),
                 tuple(data["uncovered"]),
                 tuple(Waiver(**_placed(item, "position")) for item in data["waivers"]),
+                tuple(data["overwritten"]),
             )
         except (KeyError, TypeError) as error:
             raise ValueError(f"these proofs are damaged: {error}") from error

@@ -7,104 +7,120 @@ loop:                                        loop:
 
 from __future__ import annotations
 
-from dataclasses import replace
-from functools import reduce
+from dataclasses import dataclass, replace
+from functools import partial, reduce
 
 from tiledsl.codegen.gpu.staged import UnitDot, sizes
 from tiledsl.ir import ops
-from tiledsl.ir.builder import Builder, combiner
-from tiledsl.ir.expr import ONE, as_expr, coords
+from tiledsl.ir.builder import Builder
+from tiledsl.ir.expr import ONE, ZERO, as_expr, coords
 from tiledsl.ir.primitives import ADD, MUL
 from tiledsl.ir.pruning import prune
-from tiledsl.ir.traversal import definitions, rewrite, use_counts
+from tiledsl.ir.simplify import is_zero
+from tiledsl.ir.traversal import definitions, results, rewrite, use_counts
 from tiledsl.ir.types import Value
 
 _LONGEST_RUN = 8
 
 
+@dataclass(frozen=True)
+class _Sum:
+    """`total = param * scale + view(summing)`, where `scale` and `view` may be missing."""
+
+    total: ops.Map
+    scaling: ops.Map | None
+    view: ops.View | None
+    summing: ops.Reduce
+
+
 def defer_sums(region: ops.Region, threads: int) -> ops.Region:
-    """Shapes must be constant."""
+    """Shapes must be constant. What an inner loop leaves, the one around it defers again."""
     made = definitions(region)
 
     def rule(op: ops.Op) -> list[ops.Op] | None:
         if not isinstance(op, ops.Loop):
             return None
-        b, loop, finish = Builder(op.at), op, Builder(op.at)
+        before, loop, after = Builder(op.at), op, Builder(op.at)
         for place, init in enumerate(op.inits):
-            start = made.get(init)
-            if isinstance(start, ops.Constant) and start.number == 0:
-                loop = _deferred(loop, place, threads, b, finish) or loop
-        return [*b.ops, loop, *finish.ops]
+            found, from_zero = _running_sum(loop.body, place), is_zero(made.get(init))
+            width = found and _period(loop.body, found.summing, threads)
+            if found and width and (from_zero or not found.scaling):
+                spread = _spread(loop, place, found, width, before)
+                total = _finished(spread.results[place], found, after)
+                total = total if from_zero else after.map(ADD, init, total)
+                after.ops, loop = after.defining(loop.results[place], total), spread
+        return [*before.ops, loop, *after.ops]
 
     return prune(rewrite(region, rule))
 
 
-def _deferred(
-    loop: ops.Loop, place: int, threads: int, before: Builder, after: Builder
-) -> ops.Loop | None:
-    body = loop.body
-    made = {value: op for value, op in definitions(body).items() if op in body.ops}
+def _running_sum(body: ops.Region, place: int) -> _Sum | None:
+    made = {value: op for op in body.ops for value in results(op)}
     uses, param = use_counts(body), body.params[place]
     total = made.get(body.yields[place])
-    if (
-        not isinstance(total, ops.Map)
-        or total.primitive is not ADD
-        or uses[total.result] > 1
-        or uses[param] > 1
-    ):
+    if not isinstance(total, ops.Map) or total.primitive is not ADD:
         return None
     for kept, added in (total.operands, total.operands[::-1]):
-        scaling, summing = made.get(kept), made.get(added)
-        is_scaled = (
-            isinstance(scaling, ops.Map) and scaling.primitive is MUL and param in scaling.operands
-        )
-        if (
-            not isinstance(summing, ops.Reduce)
-            or summing.primitive is not ADD
-            or added.shape != param.shape
-        ):
+        scaling, view, summing = made.get(kept), None, made.get(added)
+        if isinstance(summing, ops.View):
+            view, summing = summing, made.get(summing.source)
+        if not isinstance(summing, ops.Reduce) or summing.primitive is not ADD:
             continue
-        width = _period(body, summing, threads)
-        if not width or not (kept is param or (is_scaled and uses[kept] == 1)):
+        if added.shape != param.shape or (view and not _drops(view, summing.axis)):
             continue
-        (tile,), axis = summing.operands, summing.axis
-        shape = tuple(as_expr(width) if i == axis else n for i, n in enumerate(tile.shape))
-        spread, result = Value(param.dtype, shape), Value(param.dtype, shape)
-        b = Builder(summing.at)
-        starts = range(0, sizes(tile.shape)[axis], width)
-        pieces = [
-            b.view(tile, shape, [c + s * (c.axis == axis) for c in coords(tile.rank)])
-            for s in starts
-        ]
-        old = spread
-        if isinstance(scaling, ops.Map) and kept is not param:
-            old = b.map(MUL, *(spread if value is param else value for value in scaling.operands))
-        new = b.map(ADD, old, reduce(lambda x, y, b=b: b.map(ADD, x, y), pieces))  # type: ignore[misc]
-        after.add(
-            replace(
-                summing,
-                results=(loop.results[place],),
-                operands=(result,),
-                combine=combiner(ADD, param.dtype),
-            )
-        )
-
-        def swapped(values: tuple[Value, ...], value: Value) -> tuple[Value, ...]:
-            return (*values[:place], value, *values[place + 1 :])
-
-        at = body.ops.index(total)
-        inner = (
-            *(op for op in body.ops[:at] if kept is param or op is not scaling),
-            *b.ops,
-            *body.ops[at + 1 :],
-        )
-        return replace(
-            loop,
-            results=swapped(loop.results, result),
-            inits=swapped(loop.inits, before.constant(0, param.dtype, shape)),
-            body=ops.Region(inner, swapped(body.params, spread), swapped(body.yields, new)),
-        )
+        if max(uses[total.result], uses[param], uses[kept]) > 1:
+            continue
+        if kept is param:
+            return _Sum(total, None, view, summing)
+        if isinstance(scaling, ops.Map) and scaling.primitive is MUL and param in scaling.operands:
+            return _Sum(total, scaling, view, summing)
     return None
+
+
+def _drops(view: ops.View, axis: int) -> bool:
+    """Whether it only takes away the axis that a sum has left with extent 1."""
+    shape, kept = view.source.shape, coords(view.result.rank)
+    index = (*kept[:axis], ZERO, *kept[axis:])
+    return view.result.shape == (*shape[:axis], *shape[axis + 1 :]) and all(
+        extent == ONE or a == b for extent, a, b in zip(shape, view.index, index, strict=True)
+    )
+
+
+def _spread(loop: ops.Loop, place: int, found: _Sum, width: int, before: Builder) -> ops.Loop:
+    """The loop, carrying `width` sums from zero in place of each one."""
+    body, (tile,), axis = loop.body, found.summing.operands, found.summing.axis
+    shape = tuple(as_expr(width) if i == axis else n for i, n in enumerate(tile.shape))
+    b, old = Builder(found.summing.at), Value(tile.dtype, shape)
+    pieces = [
+        b.view(tile, shape, [c + start * (c.axis == axis) for c in coords(tile.rank)])
+        for start in range(0, sizes(tile.shape)[axis], width)
+    ]
+    kept = old
+    if found.scaling:
+        (scale,) = (value for value in found.scaling.operands if value is not body.params[place])
+        if found.view and scale.shape:
+            others = [c for c in coords(tile.rank) if c.axis != axis]
+            scale = b.view(scale, (*scale.shape[:axis], ONE, *scale.shape[axis:]), others)
+        kept = b.map(MUL, old, scale)
+    new = b.map(ADD, kept, reduce(partial(b.map, ADD), pieces))
+
+    def swapped(values: tuple[Value, ...], value: Value) -> tuple[Value, ...]:
+        return (*values[:place], value, *values[place + 1 :])
+
+    at = body.ops.index(found.total)
+    inner = (*(op for op in body.ops[:at] if op is not found.scaling), *b.ops, *body.ops[at + 1 :])
+    return replace(
+        loop,
+        results=swapped(loop.results, Value(tile.dtype, shape)),
+        inits=swapped(loop.inits, before.constant(0, tile.dtype, shape)),
+        body=ops.Region(inner, swapped(body.params, old), swapped(body.yields, new)),
+    )
+
+
+def _finished(sums: Value, found: _Sum, b: Builder) -> Value:
+    summing, view = found.summing, found.view
+    total = b.reduce(ADD, sums, summing.axis, summing.identities[0])
+    return b.view(total, view.result.shape, view.index) if view else total
 
 
 def _period(body: ops.Region, summing: ops.Reduce, threads: int) -> int | None:
@@ -116,5 +132,7 @@ def _period(body: ops.Region, summing: ops.Reduce, threads: int) -> int | None:
             return max(d.size * d.stride for d in op.unit.acc_fragment.threads.along(1))
     is_one_row = all(extent == ONE for i, extent in enumerate(shape) if i != axis)
     has_bytes = any(isinstance(op, ops.Load) and op.result.dtype.itemsize == 1 for op in body.ops)
-    width = threads * _LONGEST_RUN
-    return width if is_one_row and not has_bytes and sizes(shape)[axis] % width == 0 else None
+    width, length = threads * _LONGEST_RUN, sizes(shape)[axis]
+    if not is_one_row or has_bytes:
+        return None
+    return width if length % width == 0 else length if length < 2 * width else None

@@ -33,3 +33,22 @@ def test_threads_that_share_a_column_keep_its_order(simulate, d, s, warps):
     x = np.random.default_rng(0).integers(-99, 99, (2 * s + 3, d + 3), np.int32)
     found = down_columns.schedule(d=d, s=s, warps=warps).on("sm_90", simulate=simulate)(x)
     np.testing.assert_array_equal(found, x.cumsum(0))
+
+
+@tile.kernel
+def running_peaks(x: In[i32, S, D], y: Out[i32, S, D]):
+    for d in tile.grid(tile.blocks(D)):
+        last = tile.zeros((d,), i32)
+        for s in tile.blocks(S):
+            peaks = tile.maximum(tile.scan(tile.maximum, x[s, d], axis=0), last)
+            y[s, d] = peaks
+            last = peaks[-1]
+
+
+@on_hopper
+def test_the_last_row_of_a_ragged_block_is_picked_within_each_thread(simulate):
+    x = np.random.default_rng(0).integers(0, 9999, (21, 130), np.int32)
+    kernel = running_peaks.schedule(d=128, s=8)
+    found = kernel.on("sm_90", simulate=simulate)(x)
+    np.testing.assert_array_equal(found, np.maximum.accumulate(x))
+    assert not of_kind(functions_of(kernel, x)[0].body, lanes.Barrier)

@@ -2,11 +2,12 @@
 
 import numpy as np
 import pytest
-from gpu_plans import blank, functions_of, planned, schedule_of
+from gpu_plans import blank, functions_of, of_kind, planned, schedule_of
 from programs.accepted import softmax
 
 import tiledsl as tile
-from tiledsl import TENSOR_CORES, In, Out, f16, f32, kernels
+from tiledsl import TENSOR_CORES, In, Out, bf16, f16, f32, kernels
+from tiledsl.codegen.gpu import lanes
 
 
 def blocks(schedule):
@@ -69,3 +70,23 @@ def test_a_dot_that_must_use_a_unit_never_falls_back_in_silence():
 def test_check_finds_the_stages_that_sm_86_has_no_room_for():
     report = kernels.matmul.schedule(m=128, n=128, k=64, stages=4).check("sm_86")
     assert "resource" in [each.code for each in report.diagnostics if each.severity == "error"]
+
+
+def test_a_loop_takes_no_block_that_would_be_mostly_padding():
+    sizes = {
+        n: max(schedule_of(kernels.softmax, blank(2048, n)).blocks.values()) for n in (50257, 65535)
+    }
+    assert sizes == {50257: 8192, 65535: 16384}
+
+
+def test_neighbouring_threads_store_neighbouring_vectors_of_a_wider_dtype():
+    N = tile.dims("N")
+
+    @tile.kernel
+    def widen(x: In[bf16, N], y: Out[f32, N]):
+        for n in tile.grid(tile.blocks(N)):
+            y[n] = x[n]
+
+    (function,) = functions_of(widen, blank(1 << 24))
+    offsets = sorted({store.address.offset for store in of_kind(function.body, lanes.Store)})
+    assert len(offsets) > 1 and offsets[1] - offsets[0] >= 16 * 32

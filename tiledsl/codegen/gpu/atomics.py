@@ -56,14 +56,16 @@ def _one_by_one(ctx: Context, op: ops.Atomic, tile: Tile) -> Tile:
     return Tile(layout, shape, old)
 
 
+def may_tally(op: ops.Atomic) -> bool:
+    is_scattered = [isinstance(subscript, Value) for subscript in op.access.index] == [True]
+    return op.kind is ops.AtomicKind.ADD and is_scattered and op.result.dtype.itemsize >= 4
+
+
 def _bins(ctx: Context, op: ops.Atomic) -> int:
     """The longest array for which a tally pays, or 0."""
-    is_scattered = [isinstance(subscript, Value) for subscript in op.access.index] == [True]
-    size = op.result.dtype.itemsize
-    if op.kind is not ops.AtomicKind.ADD or not is_scattered or size < 4:
-        return 0
     bins = min(math.prod(sizes(op.access.shape)) // _UPDATES, _MOST_BINS)
-    return bins if bins >= _FEWEST_BINS and bins * size <= ctx.memory.spare else 0
+    fits = bins * op.result.dtype.itemsize <= ctx.memory.spare
+    return bins if may_tally(op) and bins >= _FEWEST_BINS and fits else 0
 
 
 def _tallied(ctx: Context, op: ops.Atomic, tile: Tile, bins: int) -> None:

@@ -69,8 +69,9 @@ class Facts:
             for e in (*op.a.shape, *op.b.shape)
         }
 
-        shapes = (value.shape for op in walk(kernel.body) for value in results(op))
+        shapes = [value.shape for op in walk(kernel.body) for value in results(op)]
         in_one_tile = max((sum(bool(e.symbols & shaping) for e in s) for s in shapes), default=0)
+        is_flat = all(sum(extent != ONE for extent in shape) <= 2 for shape in shapes)
 
         def capacity(extent: Expr) -> int:
             size = max(extent.evaluate(problem.sizes), 1)
@@ -79,7 +80,7 @@ class Facts:
             # The waste of coarse classes would multiply across a tile's axes.
             return (
                 capacity_for(size)
-                if len(shaping) == in_one_tile == 1 or size > 512
+                if (len(shaping) == in_one_tile == 1 and is_flat) or size > 512
                 else 1 << (size - 1).bit_length()
             )
 

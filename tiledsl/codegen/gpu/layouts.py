@@ -255,11 +255,18 @@ def assign_layouts(region: ops.Region, facts: Facts, threads: int, warp: int) ->
     seeds += [(a, a.shape, a) for op in every if isinstance(op, Fill) for a in op.accesses]
     params = (param for op in every if isinstance(op, ops.Loop) for param in op.body.params)
     seeds += [(v, v.shape, None) for v in (*(v for op in every for v in results(op)), *params)]
-    for node, shape, access in sorted(seeds, key=lambda seed: -math.prod(sizes(seed[1]))):
+    for node, shape, access in sorted(seeds, key=lambda seed: _precedence(*seed[:2])):
         if node not in graph.layouts and node not in graph.free:
             plain = coalesced(sizes(shape), len(shape) - 1, 4, threads, warp)
             graph.spread([(node, access_layout(access, facts, threads, warp) if access else plain)])
     return graph.layouts
+
+
+def _precedence(node: Node, shape: Shape) -> tuple[int, int]:
+    """Wide stores come before their like. In the longer runs of a narrow load, each of their
+    instructions would write half of every sector, which doubles the cache's work."""
+    itemsize = node.value.dtype.itemsize if isinstance(node, ops.Store) else 0
+    return -math.prod(sizes(shape)), -(itemsize // 4)
 
 
 class _Graph:

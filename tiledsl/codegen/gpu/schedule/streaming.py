@@ -7,6 +7,7 @@ far that cores would stand idle, registers spill or the code grow long.
 from __future__ import annotations
 
 from tiledsl.codegen.gpu.accesses import contiguous_axis
+from tiledsl.codegen.gpu.atomics import may_tally
 from tiledsl.codegen.gpu.layouts import is_across
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule, thread_registers
 from tiledsl.codegen.gpu.schedule.timing import streaming_time
@@ -20,9 +21,12 @@ _LEAST_WARPS, _MOST_RESIDENT = 4, 8
 _BUSY_WARPS = 32
 """So many keep a core's share of the memory busy."""
 _OTHER_REGISTERS = 32
+_TALLYING = 4
+"""Each program adds its tally to the same few lines, so they should be this many times larger."""
 _FEWEST_ROWS = 32
 """Blocks of fewer would save little, and need code of their own."""
 _SMALLEST_TILE, _NARROWEST, _NARROWEST_LOOPED = 1024, 128, 64
+_LONG_BLOCK, _MOST_PADDING = 4096, 0.125
 
 # For each thread.
 _ELEMENTS, _VECTOR = 32, 8
@@ -99,7 +103,10 @@ def _may_double(setting: Setting, blocks: dict[Sym, int], size: Sym) -> bool:
         can_grow = any(step.loops for step in work.steps) and blocks[size] >= _NARROWEST_LOOPED
         if programs < 4 * target.cores and (can_grow or grown.largest_tile() > _SMALLEST_TILE):
             return False
+        warps *= _TALLYING if _tallies(work) else 1
     elif not _scans_across(work):
+        if _pads_more(setting, size, blocks[size]):
+            return False
         widest = target.threads_per_block // target.warp_size
         idle = _BUSY_WARPS * target.cores // max(programs, 1)
         # With one wide block on each core, fewer rows compete for the cache between their passes.
@@ -111,13 +118,24 @@ def _may_double(setting: Setting, blocks: dict[Sym, int], size: Sym) -> bool:
     return _threads_wanted(setting, grown) <= limit and blocks[size] < _useful(setting, size)
 
 
+def _pads_more(setting: Setting, size: Sym, block: int) -> bool:
+    """Whether doubling a loop's long block would add many elements that do not exist."""
+    spans = (over for over in setting.work.ranges if isinstance(over, ops.Spans))
+    lengths = (setting.length_of(over.length) or 0 for over in spans if over.size == size)
+    return block >= _LONG_BLOCK and any(
+        -n % (2 * block) - -n % block > n * _MOST_PADDING for n in lengths
+    )
+
+
 def _warps(setting: Setting, sizing: Sizing) -> int:
     target = setting.target
     wanted = -(-_threads_wanted(setting, sizing) // target.warp_size)
     is_one_pass = not any(step.loops for step in setting.work.steps)
     rounded = 1 << (wanted.bit_length() - 1 if is_one_pass else (wanted - 1).bit_length())
     # Fewer, fuller threads leave room for a second block.
-    rounded //= 2 if is_one_pass and rounded == 4 * _LEAST_WARPS else 1
+    rounded //= (
+        2 if is_one_pass and rounded == 4 * _LEAST_WARPS and not _tallies(setting.work) else 1
+    )
     if not is_one_pass and not _scans_across(setting.work):
         # Few programs take a vector for each thread, so that a loop can load far ahead.
         programs = sizing.count(over for grid in setting.work.grids for over in grid.ranges)
@@ -129,6 +147,10 @@ def _warps(setting: Setting, sizing: Sizing) -> int:
 
 def _scans_across(work: Work) -> bool:
     return any(isinstance(step.op, ops.Scan) and is_across(step.op) for step in work.steps)
+
+
+def _tallies(work: Work) -> bool:
+    return any(isinstance(step.op, ops.Atomic) and may_tally(step.op) for step in work.steps)
 
 
 def _rereads(work: Work) -> bool:
@@ -148,11 +170,9 @@ def _useful(setting: Setting, size: Sym) -> int:
 
     def useful(length: int) -> int:
         even = length & -length
-        return (
-            even
-            if even >= _NARROWEST and length < 4 * _SMALLEST_TILE
-            else capacity_for(max(length, _FEWEST_ROWS))
-        )
+        if even >= _NARROWEST and length < 4 * _SMALLEST_TILE:
+            return even
+        return capacity_for(max(length, _FEWEST_ROWS))
 
     # A part's share of a split sum depends on which part it is.
     grids = setting.work.grids

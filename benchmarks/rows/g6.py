@@ -12,7 +12,7 @@ def backward(shape: attention.Shape) -> Case:
     theirs, gradients = shape.in_torch("CUDNN_ATTENTION", *leaves), gpu.torch.autograd.grad
     return Case(
         str(shape),
-        lambda: kernels.attention_backward(do, q, k, v, o, lse, causal=shape.causal),
+        gpu.Call(kernels.attention_backward, do, q, k, v, o, lse, causal=shape.causal),
         {"cuDNN": lambda: gradients(theirs, leaves, do, retain_graph=True)},
         gpu.agrees(
             lambda: [x.float() for x in gradients(shape.precise(*leaves), leaves, do.float())]

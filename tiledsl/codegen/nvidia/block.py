@@ -65,9 +65,7 @@ class NvidiaBlock(BlockBuilder):
         self._only_fetched = fetched - {
             v for op in consumer if isinstance(op, Issue) for v in op.inputs
         }
-        self._fetched = {
-            op.ring for op in acquires if fetched.intersection(op.results) or any(op.clips)
-        }
+        self._fetched = {op.ring for op in acquires if fetched.intersection(op.results)}
         self._rings = {
             ring: SignalledSlots(self._b, ring, self._memory, self._engine)
             if grid.producer
@@ -107,13 +105,7 @@ class NvidiaBlock(BlockBuilder):
         with b.nested() as producing:
             if budget.is_uneven:
                 b.add(nv.SetMaxRegisters(budget.producer, increase=False))
-            assert self._grid.producer is not None
-            # One warp is enough to drive the copy engine.
-            is_scalar = all_bulk and not any(
-                value.shape for value in definitions(self._grid.producer)
-            )
-            with b.when(b.compute(prim.EQ, producers.warp, 0) if is_scalar else TRUE):
-                self._lower(self._grid.producer, producers)
+            self._produce(producers, all_bulk)
         with b.when(is_leader):
             for number in range(len(self._engine.maps)):
                 b.add(nv.PrefetchTensorMap(number))
@@ -124,6 +116,14 @@ class NvidiaBlock(BlockBuilder):
         b.add(lanes.Barrier(integer(WHOLE_BLOCK, i32), consumers.count + producers.count))
         is_consumer = b.compute(prim.LT, consumers.warp, schedule.warps)
         b.add(lanes.If(is_consumer, tuple(consuming), tuple(producing)))
+
+    def _produce(self, threads: Threads, all_bulk: bool) -> None:
+        b, region = self._b, self._grid.producer
+        assert region is not None
+        # One warp is enough to drive the copy engine.
+        is_scalar = all_bulk and not any(value.shape for value in definitions(region))
+        with b.when(b.compute(prim.EQ, threads.warp, 0) if is_scalar else TRUE):
+            self._lower(region, threads)
 
     def _consume(self, threads: Threads) -> None:
         self._lower(self._grid.consumer, threads)

@@ -17,6 +17,7 @@ from tiledsl.codegen.llvm.builder import Function
 from tiledsl.codegen.llvm.module import Module, Parameter
 from tiledsl.codegen.llvm.types import (
     FLOAT,
+    I1,
     I8,
     I16,
     I32,
@@ -214,7 +215,10 @@ class PtxEmitter(Emitter):
 
     def own(self, instruction: Instruction) -> None:
         s = Statement(self.f)
-        if (template := self._for_a_warp(s, instruction)) is not None:
+        if isinstance(instruction, ptx.Elect):
+            s = Statement(self.f, [I1])
+            self.define([instruction.result], s.emit("elect.sync _|$0, -1;", convergent=True))
+        elif (template := self._for_a_warp(s, instruction)) is not None:
             s.emit(template, convergent=True)
         elif (template := self._for_a_thread(s, instruction)) is not None:
             s.emit(template)

@@ -21,6 +21,13 @@ APPROXIMATE = (EX2, EX2_FTZ, RCP_FTZ, RSQRT, DIV_FULL)
 
 
 @dataclass(frozen=True, eq=False)
+class Elect(Instruction):
+    """Gives true in one lane of the warp, which need not be the first. All lanes take part."""
+
+    result: Register
+
+
+@dataclass(frozen=True, eq=False)
 class MbarrierInit(Instruction):
     barrier: Address
     arrivals: int

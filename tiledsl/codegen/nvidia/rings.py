@@ -16,16 +16,25 @@ from tiledsl.codegen.gpu.shared import (
     rounded_up,
 )
 from tiledsl.codegen.gpu.staged import Acquire, Fill, Filler, Ring
+from tiledsl.codegen.gpu.threads import Threads
 from tiledsl.codegen.nvidia import fills
 from tiledsl.codegen.nvidia import instructions as nv
 from tiledsl.codegen.nvidia.tma import CopyEngine
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.conditions import Condition, all_of
-from tiledsl.ir.dtypes import i32
+from tiledsl.ir.dtypes import bool_, i32
 from tiledsl.ir.expr import Coord, coords
 from tiledsl.ir.types import Shape
 
 _BARRIER_BYTES = 8
+
+
+def elected(threads: Threads) -> Operand:
+    """True in one lane of each warp. Past such a test, ptxas knows that lane to be alone."""
+    if threads.count == 1:
+        return TRUE
+    threads.b.add(nv.Elect(result := Register(bool_)))
+    return result
 
 
 class Slots:
@@ -96,8 +105,8 @@ class SignalledSlots(Slots):
 
     def fill(self, ctx: Context, op: Fill) -> None:
         b, full = self._b, self._barrier(self._filling, False)
-        is_leader = b.compute(prim.EQ, ctx.threads.index, 0)
-        with b.when(is_leader if self._ring.filler is Filler.ENGINE else TRUE), ctx.scope():
+        is_first = b.compute(prim.EQ, ctx.threads.warp, 0)
+        with b.when(is_first if self._ring.filler is Filler.ENGINE else TRUE), ctx.scope():
             parity = b.compute(prim.XOR, self._phase, 1)
             b.add(nv.MbarrierWait(self._barrier(self._filling, True), parity))
             match self._ring.filler:
@@ -107,9 +116,10 @@ class SignalledSlots(Slots):
                         fills.rows_in_use(ctx, a, s) * s.shape[s.contiguous] * s.dtype.itemsize
                         for a, s in pairs
                     )
-                    b.add(nv.MbarrierArrive(full, sum(sizes)))
-                    for access, shared in pairs:
-                        fills.copy_in_bulk(ctx, self._engine, access, shared, full)
+                    with b.when(elected(ctx.threads)), ctx.scope():
+                        b.add(nv.MbarrierArrive(full, sum(sizes)))
+                        for access, shared in pairs:
+                            fills.copy_in_bulk(ctx, self._engine, access, shared, full)
                 case Filler.ASYNC_COPIES:
                     self._copy_by_threads(ctx, op)
                     b.add(nv.CopyAsyncArrive(full))

@@ -122,6 +122,18 @@ class Mbarriers:
 
 
 @decode.register
+def _elect(op: ptx.Elect, program: Program) -> Step:
+    warp = program.warp
+    program.converge(warp)
+    result = program.write(op.result)
+
+    def step(file: File, group: Group) -> None:
+        file[result] = group.threads % warp == warp - 1
+
+    return step
+
+
+@decode.register
 def _init(op: ptx.MbarrierInit, program: Program) -> Step:
     require(1 <= op.arrivals <= _MOST, f"an mbarrier cannot count {op.arrivals} arrivals")
     address = program.address(op.barrier, Space.SHARED, SIZE)

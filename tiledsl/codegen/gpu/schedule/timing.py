@@ -19,8 +19,8 @@ _SUSTAINED = 0.86
 """The share of their peak that memory and, under its power limit, the matrix unit keep up."""
 _COALESCED = 2.2
 """Cores that load the same tile at about the same time share one read of the cache."""
-_STRADDLING = 1.25
-"""A row of 128 bytes that starts within a sector touches five."""
+_STRADDLING = 1.55
+"""A row of 128 bytes that starts within a sector touches five, in two lines."""
 _DERIVED_INSTRUCTIONS = 3
 _UNPACKING_INSTRUCTIONS = 0.7
 """The shifts and casts that widen codes merge, and often serve two at once."""
@@ -29,6 +29,8 @@ _BAND_ELEMENTS, _WARP_ROWS = 4096, 16
 _ISSUE_STALLS = 1.25
 _ALONE, _IN_STEP, _TWO_BLOCKS = 1.3, 1.15, 1.15
 """What it costs to have one group of warps, groups that move together, or two blocks on a core."""
+_IN_TURN = 1.5
+"""How little a factor's widening overlaps the products that wait for it."""
 _AT_BARRIERS, _ONE_AHEAD = 1.12, 1.04
 """Without a producer: what it costs to have one block on a core, or only two stages."""
 
@@ -39,7 +41,7 @@ _SECOND_BAND, _WIDENING_ITERATION = 1100, 130
 _PROGRAM, _CHAINED_PROGRAM, _NEW_BLOCK, _CLIPPED = 600, 3600, 2500, 2500
 
 
-def _overlapped(a: float, b: float, sharpness: int = 4) -> float:
+def _overlapped(a: float, b: float, sharpness: float = 4) -> float:
     """Two kinds of work that run side by side, but get in each other's way when both are near."""
     return float((a**sharpness + b**sharpness) ** (1 / sharpness))
 
@@ -193,7 +195,8 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
         # Each group waits for its ring and fetches its scales, however many rows it has.
         vector += iterations * _WIDENING_ITERATION * schedule.warps / GROUP_WARPS
     loading = _loading_clocks(footprint, schedule, together)
-    busy = _overlapped(matrix, vector) * (_ALONE if groups == 1 else 1)
+    busy = _overlapped(matrix, vector, _IN_TURN if footprint.widens else 4)
+    busy *= _ALONE if groups == 1 else 1
     if not footprint.slot_bytes:
         # With no producer, each iteration waits for its loads, unless another block fills in.
         busy += iterations * LOAD_LATENCY / together**2

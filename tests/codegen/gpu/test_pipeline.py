@@ -88,10 +88,12 @@ def test_a_rewritten_matmul_is_right(kernel, simulate):
     assert_close(kernel.on("sm_90", simulate=simulate)(a, b), wide(a) @ wide(b))
 
 
-def test_a_plain_sum_of_products_stays_in_flight():
-    (function,) = functions_of(with_operator, blank(4096, 4096), blank(4096, 4096))
+@pytest.mark.parametrize(("warps", "pending"), [(4, 1), (8, 0)])
+def test_a_plain_sum_of_products_stays_in_flight_unless_groups_take_turns(warps, pending):
+    kernel = with_operator.schedule(warps=warps)
+    (function,) = functions_of(kernel, blank(4096, 4096), blank(4096, 4096))
     (loop,) = innermost_loops(function.body, nv.Wgmma)
-    assert [wait.pending for wait in of_kind(loop, nv.WgmmaWait)] == [1]
+    assert [wait.pending for wait in of_kind(loop, nv.WgmmaWait)] == [pending]
 
 
 def test_the_steady_state_of_causal_attention_overlaps_and_has_no_masks():
@@ -226,3 +228,23 @@ def test_random_schedules_agree_with_the_reference(target, simulate):
 @pytest.mark.parametrize("target", ["sm_90", "sm_80"])
 def test_many_random_schedules_agree_with_the_reference(target):
     check_random_schedules(target, True, 80)
+
+
+def test_the_last_wait_is_held_behind_arithmetic_that_has_no_reduction():
+    arrays = [blank(4, 16, 4096, 64) for _ in range(5)]
+    backward = functions_of(kernels.attention_backward, *arrays, blank(4, 16, 4096, dtype="f4"))
+    for function, held in zip(
+        (*backward, *functions_of(kernels.attention, *arrays[:3])), (True, True, False), strict=True
+    ):
+        (loop,) = innermost_loops(function.body, nv.Wgmma)
+        *others, last = (wait.stays for wait in of_kind(loop, nv.WgmmaWait))
+        assert (any(others), last) == (False, held)
+
+
+def test_the_producer_waits_as_a_warp_and_elects_a_lane_to_copy():
+    (function,) = functions_of(with_operator, blank(4096, 4096), blank(4096, 4096))
+    (loop,) = innermost_loops(function.body, nv.TmaLoad)
+    (elect,) = of_kind(loop, nv.Elect)
+    (copying,) = (op for op in of_kind(loop, lanes.If) if op.condition is elect.result)
+    assert of_kind(copying.then, nv.TmaLoad) == of_kind(loop, nv.TmaLoad)
+    assert of_kind(loop, nv.MbarrierWait) and not of_kind(copying.then, nv.MbarrierWait)

@@ -1,6 +1,7 @@
 """Keeps the matrix unit busy across the iterations of a loop.
 
-A product is *late* if it only feeds a loop-carried accumulator. If all are, they stay in flight:
+A product is *late* if it only feeds a loop-carried accumulator. If all are, and no other group of
+warps keeps the unit busy, they stay in flight:
 
     loop: acquire; issue; await; release
         =>
@@ -44,7 +45,7 @@ from tiledsl.ir.types import Value
 _RECOMPUTED = ops.Constant | ops.Index | ops.Holds
 
 
-def overlap_products(region: ops.Region, rotate: bool) -> ops.Region:
+def overlap_products(region: ops.Region, rotate: bool, alone: bool) -> ops.Region:
     def rule(op: ops.Op) -> list[ops.Op] | None:
         if not isinstance(op, ops.Loop) or not isinstance(op.range, ops.Steps) or op.breaks:
             return None
@@ -66,7 +67,8 @@ def overlap_products(region: ops.Region, rotate: bool) -> ops.Region:
         if not any(issue in late for issue in issues):
             return [replace(op, body=replace(op.body, ops=_counted(_spread(op.body.ops))))]
         if all(issue in late for issue in issues):
-            return _left_in_flight(op, op.range, places, late)
+            # Groups that take turns free each slot an iteration sooner by waiting.
+            return _left_in_flight(op, op.range, places, late) if alone else None
         spread = replace(op, body=replace(op.body, ops=_counted(_spread(op.body.ops))))
         return (_rotated(spread, op.range, *_late_part(spread)) if rotate else None) or [spread]
 
@@ -229,6 +231,10 @@ def _interleaved(
     # The next operand is packed last, when the unit has finished with the registers of this one.
     needed = {value for op in ahead for value in free_values(op)}
     packs = [op for op in ahead if isinstance(op, Pack) and op.result not in needed]
+    # ptxas moves a wait up, to the first reduction or else ahead of all that it was to hide.
+    if not any(isinstance(op, ops.Reduce) for op in ahead):
+        final = [op for op in behind if isinstance(op, Await)][-1]
+        behind = [replace(final, stays=True) if op is final else op for op in behind]
     merged = [*ahead[:first], *behind[:last], *ahead[first:], *behind[last:], *readying]
     return _counted([*(op for op in merged if op not in packs), *packs])
 

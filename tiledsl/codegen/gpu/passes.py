@@ -18,7 +18,7 @@ from tiledsl.codegen.gpu.padding import capacities, pad
 from tiledsl.codegen.gpu.pipeline import Copies, split_roles
 from tiledsl.codegen.gpu.prefetch import prefetch, prefetch_operands, stage_misfits, transposing
 from tiledsl.codegen.gpu.rows import back_and_forth
-from tiledsl.codegen.gpu.schedule.choices import GridSchedule
+from tiledsl.codegen.gpu.schedule.choices import GROUP_WARPS, GridSchedule
 from tiledsl.codegen.gpu.staged import verify_waits
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
@@ -71,7 +71,7 @@ def prepare(
 
     written, ordered = written_memory(region), ordered_memory(region)
     roles = split_roles(back_and_forth(region, ordered), bounds, facts, chip.copies, schedule)
-    consumer = overlap_products(roles.consumer, schedule.rotates)
+    consumer = overlap_products(roles.consumer, schedule.rotates, schedule.warps == GROUP_WARPS)
     if chip.prefetches:
         consumer = transposing(stage_misfits(consumer), facts, threads)
         consumer = prefetch(consumer, written)

@@ -193,6 +193,8 @@ class Await(ops.Op):
     held: tuple[Value, ...] = ()
     """The operands that were in use until now."""
     pending: int = 0
+    stays: bool = False
+    """The chip's compiler must not move it ahead of the arithmetic that comes before it."""
 
 
 def while_staged(region: ops.Region) -> Iterator[ops.Op]:

@@ -41,8 +41,10 @@ def emit(emitter: PtxEmitter, op: Instruction) -> None:
         case ptx.WgmmaFence(results):
             s, template = _writing(emitter, results), "wgmma.fence.sync.aligned;"
             s.tie(emitter.values(results))
-        case ptx.WgmmaWait(results, pending):
-            s, template = _writing(emitter, results), f"wgmma.wait_group.sync.aligned {pending};"
+        case ptx.WgmmaWait(results, pending, stays):
+            # An event for the profiler's counters does nothing else, but ptxas keeps it in place.
+            template = f"{'pmevent 0; ' * stays}wgmma.wait_group.sync.aligned {pending};"
+            s = _writing(emitter, results)
             s.tie(emitter.values(results))
         case _:
             raise CompilerError(f"{type(op).__name__} cannot be printed as PTX")

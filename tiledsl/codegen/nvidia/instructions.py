@@ -234,3 +234,5 @@ class WgmmaWait(Instruction):
 
     results: tuple[Register, ...]
     pending: int
+    stays: bool = False
+    """ptxas moves no arithmetic from before it to after it. That costs a few dozen clocks."""

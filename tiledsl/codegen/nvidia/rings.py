@@ -16,7 +16,6 @@ from tiledsl.codegen.gpu.shared import (
     rounded_up,
 )
 from tiledsl.codegen.gpu.staged import Acquire, Fill, Filler, Ring
-from tiledsl.codegen.gpu.threads import Threads
 from tiledsl.codegen.nvidia import fills
 from tiledsl.codegen.nvidia import instructions as nv
 from tiledsl.codegen.nvidia.tma import CopyEngine
@@ -27,14 +26,6 @@ from tiledsl.ir.expr import Coord, coords
 from tiledsl.ir.types import Shape
 
 _BARRIER_BYTES = 8
-
-
-def elected(threads: Threads) -> Operand:
-    """True in one lane of each warp. Past such a test, ptxas knows that lane to be alone."""
-    if threads.count == 1:
-        return TRUE
-    threads.b.add(nv.Elect(result := Register(bool_)))
-    return result
 
 
 class Slots:
@@ -116,7 +107,9 @@ class SignalledSlots(Slots):
                         fills.rows_in_use(ctx, a, s) * s.shape[s.contiguous] * s.dtype.itemsize
                         for a, s in pairs
                     )
-                    with b.when(elected(ctx.threads)), ctx.scope():
+                    # The whole warp has waited. Lanes that ran ahead would delay every copy.
+                    b.add(nv.Elect(is_elected := Register(bool_)))
+                    with b.when(is_elected), ctx.scope():
                         b.add(nv.MbarrierArrive(full, sum(sizes)))
                         for access, shared in pairs:
                             fills.copy_in_bulk(ctx, self._engine, access, shared, full)

@@ -96,6 +96,6 @@ def _descriptor(
 def wait(ctx: Context, op: Await) -> None:
     tiles = [ctx.tile(value) for value in op.values]
     flying = (x for tile in tiles for x in tile.registers.values() if isinstance(x, Register))
-    ctx.b.add(nv.WgmmaWait(tuple(flying), op.pending))
+    ctx.b.add(nv.WgmmaWait(tuple(flying), op.pending, op.stays))
     for result, tile in zip(op.results, tiles, strict=True):
         ctx[result] = tile

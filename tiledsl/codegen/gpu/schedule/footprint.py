@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tiledsl.capability import ASYNC_COPY, TMA, Home
 from tiledsl.codegen.gpu.layouts import product_split
 from tiledsl.codegen.gpu.pipeline import is_word_for_each_row
 from tiledsl.codegen.gpu.prefetch import chains
+from tiledsl.codegen.gpu.programs import Order
 from tiledsl.codegen.gpu.schedule.choices import (
     GROUP_WARPS,
     GridSchedule,
@@ -145,6 +147,15 @@ class Footprint:
         splits = (self.split(dot, warps) for dot in self.units)
         return all(idle == 1 and (across == 1 or not self.is_chained) for _, across, idle in splits)
 
+    @cached_property
+    def _order(self) -> Order:
+        """Programs that run together load least where they cover a square."""
+        order, ranges = self.setting.order, self.setting.work.grids[-1].ranges
+        sides = [self.sizing.extent(over.length) for over in ranges if isinstance(over, ops.Spans)]
+        if order.uneven or len(sides) < 2:
+            return order
+        return replace(order, group=order.group * min(max(sides[-1] // sides[-2], 1), 2))
+
     def _registers(self, words: int, threads: int) -> int:
         held = -(-words // threads) + self._column_registers
         fragments = 0 if self.is_asynchronous else _FRAGMENT_REGISTERS
@@ -161,7 +172,7 @@ class Footprint:
         if self.is_chained and self.slot_bytes and not self.has_producer:
             # ptxas then loads and packs each fragment just before its product.
             registers = -(-self._words // holders) + self._column_registers + _LEAN_REGISTERS
-        schedule = GridSchedule(warps, resident, registers=registers, order=setting.order)
+        schedule = GridSchedule(warps, resident, registers=registers, order=self._order)
         needed = self._scratch + self._outer_bytes + _BARRIER_BYTES
         spilled = max(registers - thread_registers(target, warps * resident), 0)
         if self.slot_bytes and not self.has_producer:

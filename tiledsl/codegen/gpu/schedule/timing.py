@@ -25,6 +25,8 @@ _DERIVED_INSTRUCTIONS = 3
 _UNPACKING_INSTRUCTIONS = 0.7
 """The shifts and casts that widen codes merge, and often serve two at once."""
 _SHARED_BYTES_PER_CLOCK, CORE_BYTES_PER_CLOCK = 128, 64
+_COLD_BYTES_PER_CLOCK = 40
+"""What reaches a core while all of them fill their first slots."""
 _BAND_ELEMENTS, _WARP_ROWS = 4096, 16
 _ISSUE_STALLS = 1.25
 _ALONE, _IN_STEP, _TWO_BLOCKS = 1.3, 1.15, 1.15
@@ -146,7 +148,7 @@ def _loading_clocks(footprint: Footprint, schedule: GridSchedule, together: int)
         _COALESCED * target.cache_bandwidth / target.clock / busy_cores, CORE_BYTES_PER_CLOCK
     )
     if footprint.slot_bytes:
-        # The consumers hold a slot, and a second while the products of the first are in flight.
+        # The consumers hold a slot, and most of a second, as they take turns or run ahead.
         holds_two = footprint.is_asynchronous and not footprint.is_chained
         ahead = max(schedule.stages - (1.7 if holds_two else 0.5), 0.25)
         rate = min(rate, ahead * footprint.slot_bytes * together / LOAD_LATENCY)
@@ -220,8 +222,9 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
         program *= _ONE_AHEAD if schedule.stages == 2 else 1
     elif footprint.widens:
         # Each group widens and then multiplies, and those of one block do so in step.
-        program *= 1 if together > 1 else _IN_STEP
+        program *= 1 if together > 1 or vector < matrix else _IN_STEP
     elif together > 1:
         program *= _TWO_BLOCKS
     parts = {"matrix unit": each * matrix, "arithmetic": each * vector, "cache": each * loading}
-    return _prediction(setting, sizing, programs, each * program + LOAD_LATENCY, parts)
+    first_slot = LOAD_LATENCY + footprint.slot_bytes * together / _COLD_BYTES_PER_CLOCK
+    return _prediction(setting, sizing, programs, each * program + first_slot, parts)

@@ -22,8 +22,8 @@ def test_every_dataclass_has_a_signature_as_early_releases_of_python_demand():
         inspect.signature(kind)
 
 
-def test_importing_loads_no_generator_of_code():
+def test_importing_loads_nothing_that_only_compiling_needs():
     script = "import sys, tiledsl; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert "tiledsl.runtime.kernel" in loaded
-    assert "tiledsl.codegen.llvm.builder" not in loaded
+    assert not {"tiledsl.codegen.llvm.builder", "llvmlite.binding", "z3", "lark"} & {*loaded}

@@ -14,12 +14,12 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tiledsl.errors import TileError
 from tiledsl.files import write_atomically
+from tiledsl.frozen import frozen
 
 MIB = 2**20
 DEFAULT_MIB = 512
@@ -32,7 +32,7 @@ _allowance: dict[tuple[Path, int], int] = {}
 """By folder and limit, the bytes that this process may write before it measures the folder."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Entry:
     path: Path
     kind: str

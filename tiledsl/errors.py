@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import linecache
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Literal
+
+from tiledsl.frozen import frozen
 
 Severity = Literal["error", "warning", "note"]
 Code = Literal[
@@ -14,7 +15,7 @@ Code = Literal[
 ]  # fmt: skip
 
 
-@dataclass(frozen=True)
+@frozen()
 class Position:
     """A stretch of one source line. Lines and columns count characters, from 1."""
 
@@ -45,7 +46,7 @@ class Position:
         return f"{self.file}:{self.line}:{self.column} in {self.function}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Diagnostic:
     """One finding about a kernel."""
 

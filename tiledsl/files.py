@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +11,8 @@ from pathlib import Path
 @contextmanager
 def replacing(path: Path, data: bytes, mode: int) -> Iterator[None]:
     """Writes `data` beside `path` now, and puts it in place if the block succeeds."""
+    import tempfile
+
     descriptor, temporary = tempfile.mkstemp(
         dir=path.parent, prefix=f"{path.name}.", suffix=".partial"
     )

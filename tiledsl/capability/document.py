@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 import yaml
 
 from tiledsl.errors import TargetError
+from tiledsl.frozen import frozen
 
 MAX_DEPTH = 16
 MAX_NODES = 20_000
@@ -16,7 +16,7 @@ MAX_NODES = 20_000
 _Loader = yaml.CSafeLoader if yaml.__with_libyaml__ else yaml.SafeLoader
 
 
-@dataclass(frozen=True)
+@frozen()
 class Node:
     """A scalar stays text, since its key decides what it means: `no` and `010` are not special."""
 

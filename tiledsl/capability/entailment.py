@@ -7,7 +7,6 @@ nothing else. So the conclusion follows unless some choice of witnesses fails it
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import z3
@@ -27,6 +26,7 @@ from tiledsl.capability.syntax import (
 from tiledsl.capability.target import Target
 from tiledsl.capability.vocabulary import MAX_SIZE, Kind
 from tiledsl.errors import TargetError
+from tiledsl.frozen import frozen
 
 _EFFORT = 2_000_000
 """In Z3's own units, which unlike seconds are the same on every machine."""
@@ -37,7 +37,7 @@ Formula = Any
 _OPERATORS = {**OPERATORS, "//": lambda left, right: left / right, "not": z3.Not}
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Witness:
     present: Formula
     kind: Kind

@@ -5,13 +5,13 @@ from __future__ import annotations
 import re
 import textwrap
 from collections.abc import Mapping
-from dataclasses import dataclass
 from fractions import Fraction
 from typing import Any, Protocol
 
 from tiledsl.capability.document import Node
 from tiledsl.capability.families import installed_families
 from tiledsl.capability.vocabulary import Sort, suggestion
+from tiledsl.frozen import frozen
 
 Schema = dict[str, Any]
 
@@ -37,7 +37,7 @@ def _quoted(text: str) -> str:
     return repr(text if len(text) <= 60 else f"{text[:57]}...")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Text:
     expected: str = "text"
     pattern: str = r"[\s\S]+"
@@ -54,7 +54,7 @@ class Text:
         return {"type": "string", "pattern": f"^{self.pattern}$"}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Choice:
     sort: Sort
 
@@ -69,7 +69,7 @@ class Choice:
         return {"enum": self.sort.words}
 
 
-@dataclass(frozen=True)
+@frozen()
 class FamilyChoice(Choice):
     """One of tiledsl's own families, or an installed one."""
 
@@ -79,7 +79,7 @@ class FamilyChoice(Choice):
         return text if is_added else super().read(node, key)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Quantity:
     """A number, perhaps with one of `units`."""
 
@@ -122,7 +122,7 @@ class Quantity:
         return {"anyOf": [number, text]} if self.units else number
 
 
-@dataclass(frozen=True)
+@frozen()
 class Located:
     """A value together with its node, for faults that show only later."""
 
@@ -135,7 +135,7 @@ class Located:
         return self.form.schema()
 
 
-@dataclass(frozen=True)
+@frozen()
 class Many:
     """A list. A single item may stand without the brackets."""
 
@@ -152,7 +152,7 @@ class Many:
         return {"type": "array", "items": self.form.schema(), "maxItems": self.most}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Row:
     """A list with one form for each place, or with only the first."""
 
@@ -171,7 +171,7 @@ class Row:
         return {"type": "array", "prefixItems": items, "items": False, "minItems": 1}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Record:
     """A mapping with known keys, each with its form and its meaning."""
 

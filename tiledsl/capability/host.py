@@ -5,17 +5,17 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from tiledsl.capability.target import Machine, Target
 from tiledsl.capability.threads import usable_threads
 from tiledsl.errors import TargetError
+from tiledsl.frozen import frozen
 
 NAME = "cpu"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Host:
     llvm: Machine
     threads: int

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 from tiledsl.capability.loading import shipped_targets
 from tiledsl.capability.named import REPRODUCIBLE
@@ -15,12 +14,13 @@ from tiledsl.capability.syntax import Clause, Leaf, holds, met_by
 from tiledsl.capability.target import MatrixUnit, Target, fastest, narrowed
 from tiledsl.capability.vocabulary import Fact
 from tiledsl.errors import Diagnostic, TargetError
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.dtypes import DType, bf16, f8e8m0, f16, f32
 from tiledsl.ir.ops import Precision
 
 
-@dataclass(frozen=True)
+@frozen()
 class Product:
     """All that the choice of a unit depends on in a `Dot`."""
 

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from tiledsl.frozen import frozen
 
 DEFINITIONS: dict[str, str] = {}
 """What each name means, in the grammar."""
 
 
-@dataclass(frozen=True, repr=False)
+@frozen(repr=False)
 class Capability:
     """Something that a target may provide. Combine them with `&` and `|`; `str` gives the text."""
 

@@ -6,24 +6,24 @@ import functools
 import math
 import operator
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from tiledsl.capability.vocabulary import Atom, Fact, Kind, Sort
 from tiledsl.errors import TargetError
+from tiledsl.frozen import frozen
 
 MAX_INSTANCES = 4096
 """The most facts that one clause of a table may stand for."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Variable:
     name: str
 
 
-@dataclass(frozen=True)
+@frozen()
 class Apply:
     """An operator of `OPERATORS`. Only `and` and `or` take more than two operands."""
 
@@ -67,7 +67,7 @@ def variables(term: Term) -> set[Variable]:
     return {term} if isinstance(term, Variable) else set()
 
 
-@dataclass(frozen=True)
+@frozen()
 class Clause:
     """The facts of one kind that fit `arguments` and meet all of `constraints`.
 
@@ -118,14 +118,14 @@ class Clause:
         return [Fact(self.kind, row) for row in rows]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Like:
     """All that the table of this name or path provides."""
 
     table: str
 
 
-@dataclass(frozen=True)
+@frozen()
 class Junction:
     """All of `parts`, or any of them."""
 

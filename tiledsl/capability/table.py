@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from tiledsl.capability.syntax import Expression, met_by
 from tiledsl.capability.target import Home, Machine, MatrixUnit, Target, narrowed
 from tiledsl.capability.vocabulary import Fact, Family
 from tiledsl.errors import TargetError
+from tiledsl.frozen import frozen
 from tiledsl.ir.layout import Digit, Fragment, Layout
 from tiledsl.ir.ops import Precision
 
@@ -34,7 +34,7 @@ _NEEDED = {
 """The figures without which a backend cannot schedule."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Heading:
     """Enough of what a shipped table itself states to find it without validating the others."""
 
@@ -44,7 +44,7 @@ class Heading:
     features: frozenset[str]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Table:
     path: Path
     name: str

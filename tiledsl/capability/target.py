@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import StrEnum
 from pathlib import Path
 
@@ -14,6 +14,7 @@ from tiledsl.capability.named import Capability
 from tiledsl.capability.stored import parsed
 from tiledsl.capability.syntax import Clause, Leaf, holds
 from tiledsl.capability.vocabulary import PROMISES, TF32, Fact, Family, Kind
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.layout import Fragment
 from tiledsl.ir.ops import Precision
@@ -28,7 +29,7 @@ class Home(StrEnum):
     TENSOR_MEMORY = "tensor_memory"
 
 
-@dataclass(frozen=True)
+@frozen()
 class MatrixUnit:
     """One matrix instruction, `acc[m, n] += a[m, k] @ b[k, n]`, for each of the widths `ns`.
 
@@ -84,7 +85,7 @@ def fastest(units: Iterable[MatrixUnit]) -> MatrixUnit | None:
     return max(units, key=lambda unit: (unit.rate, unit.m * unit.ns[-1] * unit.k), default=None)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Machine:
     """How LLVM is told to compile for a chip."""
 
@@ -102,7 +103,7 @@ class Machine:
         return frozenset(each[1:] for each in self.features.split(",") if each.startswith("+"))
 
 
-@dataclass(frozen=True, repr=False)
+@frozen(repr=False)
 class Target:
     """A table with all that it inherits. Sizes are in bytes, and 0 means that there is none."""
 

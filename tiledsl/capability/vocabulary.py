@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
 from enum import Enum, StrEnum
 from typing import NamedTuple
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DTYPES
 
 MAX_SIZE = 1024
@@ -46,7 +46,7 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"expected one of {', '.join(listed[:40])}{', ...' if listed[40:] else ''}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Sort:
     """What may stand in one place of a clause: a size, or one of some words."""
 

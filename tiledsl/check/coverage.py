@@ -6,7 +6,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from tiledsl.check.inverse import invert
 from tiledsl.check.judge import Judge, Witness
@@ -17,6 +16,7 @@ from tiledsl.check.model.vocabulary import NO_PROMISES
 from tiledsl.check.solver import Answer, Values
 from tiledsl.check.writers import Writer, before, beside, writer_of
 from tiledsl.errors import Diagnostic
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Compare, Condition, Relation
 from tiledsl.ir.expr import Expr, Sym, as_expr
@@ -28,7 +28,7 @@ _MOST_ROUNDS = 8
 """How many candidate witnesses are tried, when the guessed turns are not all that write."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Need:
     """An element that must have been written, whenever `facts` hold."""
 

@@ -3,17 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from functools import cached_property
 
 from tiledsl.check.model.logic import conjuncts, inside
 from tiledsl.check.model.places import Site
 from tiledsl.check.model.reading import Model
+from tiledsl.frozen import frozen
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.expr import ZERO, Expr, Sum
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Footprint:
     """Whenever one of `sites` touches an element, `facts` hold and its index is within `box`."""
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from enum import StrEnum
 
 from tiledsl.check.model.logic import conjuncts, within
@@ -11,6 +10,7 @@ from tiledsl.check.model.places import Level
 from tiledsl.check.model.reading import Model
 from tiledsl.check.model.vocabulary import NO_PROMISES, Promises
 from tiledsl.check.solver import Answer, Values
+from tiledsl.frozen import frozen
 from tiledsl.ir.conditions import Condition, equal
 from tiledsl.ir.expr import Expr, Sym
 from tiledsl.ir.types import Array
@@ -28,7 +28,7 @@ class Doubt(StrEnum):
     SOLVER = "the checker found neither a proof nor a counterexample"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Witness:
     """A value for each variable."""
 

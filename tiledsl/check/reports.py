@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 from typing import Any, cast
 
@@ -17,6 +17,7 @@ from tiledsl.errors import Diagnostic, KernelError, TargetError
 from tiledsl.faults import owning_faults
 from tiledsl.frontend import Binding, Definition
 from tiledsl.frontend.signature import REQUIRED
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.printer import to_text
 from tiledsl.ir.proofs import Proofs, Waiver
@@ -27,7 +28,7 @@ _ALWAYS_FITS = 256
 """Tiles that can shrink to this many elements fit any target, so no backend need be asked."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Report:
     """What the checker says of one kernel on one target."""
 
@@ -61,7 +62,7 @@ class Report:
         return f"{self.kernel} is {'accepted' if self.ok else 'refused'} on {self.target}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Assessment:
     """A report, with its diagnostics told apart by whether another target could clear them."""
 
@@ -86,7 +87,7 @@ def report(
     return Checker(definition, pins or {}).assess(target, backend).report
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Variant:
     kernel: ops.Kernel
     proofs: Proofs

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tiledsl.check.model.logic import TRUE, conjuncts, either, within
 from tiledsl.check.model.places import Level, Site
 from tiledsl.check.model.vocabulary import Vocabulary
+from tiledsl.frozen import frozen
 from tiledsl.ir.conditions import Condition, at_most, equal, less
 from tiledsl.ir.expr import Expr, Sym
 
 
-@dataclass(frozen=True)
+@frozen()
 class Writer:
     """It writes `index` for all values of the keys of `counts` at which `facts` hold."""
 

@@ -4,14 +4,15 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 from tiledsl.check import Assessment, Waiver
 from tiledsl.errors import Diagnostic, Position
+from tiledsl.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class Summary:
     name: str
     file: str

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from typing import Annotated
 
 import typer
@@ -15,6 +14,7 @@ from tiledsl.cli.options import assignments
 from tiledsl.codegen.backend import Plan, Problem
 from tiledsl.errors import ArgumentError, KernelError
 from tiledsl.frontend import Binding, Definition
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import i64
 from tiledsl.ir.expr import Sym
 from tiledsl.runtime.kernel import Kernel
@@ -37,7 +37,7 @@ Pins = Annotated[
 ]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Selection:
     definition: Definition
     binding: Binding

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Protocol
 
 from tiledsl.errors import DeviceError
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.types import Array, Value, row_major
@@ -21,7 +21,7 @@ ALIGNMENT = 16
 """The greatest alignment, in bytes, that a call is classified by."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Placement:
     """How one array argument lies in memory."""
 
@@ -37,7 +37,7 @@ class Placement:
         return Placement(shape, row_major(shape, 1), ALIGNMENT)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Problem:
     """All that a backend may know of a call. Scratch arrays are row-major and aligned."""
 
@@ -56,7 +56,7 @@ class Problem:
         return dict.fromkeys(kernel.dims, ops.DIM_LIMIT - 1) | shaping
 
 
-@dataclass(frozen=True)
+@frozen()
 class Plan:
     """A backend's choices for one problem. Problems that share compiled code have equal keys."""
 
@@ -70,7 +70,7 @@ class Plan:
         return repr(self.choices)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Code:
     """A compiled kernel, as the cache stores it."""
 
@@ -122,7 +122,7 @@ class Backend(ABC):
         raise DeviceError(f"kernels can be compiled for {target}, but its backend cannot run them")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Captures:
     """What a grid takes from outside, passed as consecutive 8-byte words.
 

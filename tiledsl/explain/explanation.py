@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
 from html import escape
 
 from tiledsl.explain import wording
 from tiledsl.explain.model import GridReport
+from tiledsl.frozen import frozen
 
 
-@dataclass(frozen=True, repr=False)
+@frozen(repr=False)
 class Explanation:
     """Print it, or write `html()` to a file."""
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import linecache
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.errors import Position
+from tiledsl.frozen import frozen
 from tiledsl.ir.layout import Layout
 
 
-@dataclass(frozen=True)
+@frozen()
 class Remark:
     position: Position | None
     text: str
@@ -20,7 +21,7 @@ class Remark:
     """`text` names one instruction. A line's are listed together."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Line:
     number: int
     function: str
@@ -28,7 +29,7 @@ class Line:
     remarks: tuple[Remark, ...]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Forecast:
     seconds: float
     busy: Mapping[str, float]
@@ -44,7 +45,7 @@ class Forecast:
         return max(self.busy, key=self.busy.__getitem__)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Span:
     """Some work in a pipeline, in clocks from the start of a program."""
 
@@ -56,7 +57,7 @@ class Span:
     label: str
 
 
-@dataclass(frozen=True)
+@frozen()
 class Picture:
     title: str
     shape: tuple[int, ...]
@@ -64,7 +65,7 @@ class Picture:
     warp_size: int
 
 
-@dataclass(frozen=True)
+@frozen()
 class GridReport:
     position: Position | None
     facts: Mapping[str, str]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from tiledsl.codegen.backend import Problem
 from tiledsl.codegen.llvm.module import Module
@@ -17,10 +16,11 @@ from tiledsl.export.interface import Interface
 from tiledsl.export.platform import Platform
 from tiledsl.export.routine import Routine
 from tiledsl.export.wasm import Wasm
+from tiledsl.frozen import frozen
 from tiledsl.runtime.stages import Specialization
 
 
-@dataclass(frozen=True)
+@frozen()
 class Exported:
     binary: bytes
     """An object file, or a WebAssembly module."""

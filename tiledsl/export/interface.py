@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tiledsl.codegen.backend import Problem
 from tiledsl.errors import Diagnostic, KernelError
 from tiledsl.export.naming import check_symbol
 from tiledsl.frontend.signature import Signature
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.dtypes import DType, f32, i64
 from tiledsl.ir.expr import Sym
@@ -17,7 +16,7 @@ from tiledsl.runtime.stages import Specialization
 Argument = Array | Sym | Value
 
 
-@dataclass(frozen=True)
+@frozen()
 class Interface:
     symbol: str
     kernel: ops.Kernel

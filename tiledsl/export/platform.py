@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.capability import Target
 from tiledsl.codegen.backend import Code, Plan, Problem
@@ -13,13 +13,14 @@ from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.worker import compile_module
 from tiledsl.export.interface import Interface
 from tiledsl.export.routine import Routine
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.types import Value
 from tiledsl.runtime.stages import Specialization
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Variant:
     """One plan, and what a call must meet to take it."""
 
@@ -31,7 +32,7 @@ class Variant:
     positive: tuple[Value, ...] = ()
 
 
-@dataclass(frozen=True)
+@frozen()
 class Site:
     """One launch of a grid."""
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 from functools import cached_property
 
 from tiledsl.frontend.signature import TypeVariable
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.expr import Sym
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Binding:
     """Hashable. Constants of different types, such as 1, 1.0 and True, are told apart."""
 

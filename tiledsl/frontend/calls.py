@@ -6,7 +6,7 @@ import ast
 import functools
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import FunctionType, MethodType
 from typing import Any
 
@@ -18,6 +18,7 @@ from tiledsl.frontend.reading import parsed_condition
 from tiledsl.frontend.source import Source, assigned_names
 from tiledsl.frontend.statements import Abandoned, Executor
 from tiledsl.frontend.unsupported import cannot_call
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.dtypes import DType
 from tiledsl.language.context import Refusal, require, trace
@@ -30,7 +31,7 @@ DEPTH_LIMIT = 24
 """How deep inlined calls may nest."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Inlinable:
     source: Source
     signature: inspect.Signature

@@ -10,6 +10,7 @@ from types import FunctionType
 
 from tiledsl.errors import KernelError, Position
 from tiledsl.frontend.source import Source
+from tiledsl.frozen import frozen
 from tiledsl.language.context import NotConstant, Refusal, trace
 
 # The IR has no jumps. So `continue`, `break` and `return` set variables that no author can name,
@@ -22,7 +23,7 @@ RESULT = "<result>"
 FLAGS = SKIPPING, BROKE, RETURNED
 
 
-@dataclass(frozen=True)
+@frozen()
 class Unavailable:
     """Stands for a variable that is an error to read. One that is never read is none."""
 

@@ -8,12 +8,12 @@ import math
 import operator
 import traceback
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
 from typing import Any
 
 from tiledsl.errors import TargetError, TileError
 from tiledsl.frontend.merging import leaves
 from tiledsl.frontend.unsupported import advice_on_call
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.dtypes import DType, f64, i64
 from tiledsl.ir.types import Value
@@ -148,7 +148,7 @@ TRACED: dict[object, Callable[..., object]] = {
 """What these do with operands that are known only at run time."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Text:
     """A formatted string that holds run-time values."""
 

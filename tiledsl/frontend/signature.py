@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import cached_property
 
 from tiledsl.errors import Position
+from tiledsl.frozen import frozen
 from tiledsl.ir import sparsity
 from tiledsl.ir.dtypes import DType, u8
 from tiledsl.ir.expr import Expr, Sym, cdiv
@@ -22,13 +23,13 @@ Python 3.11.2 then fails to make the dataclass.
 """
 
 
-@dataclass(frozen=True)
+@frozen()
 class TypeVariable:
     name: str
     choices: tuple[DType, ...]
 
 
-@dataclass(frozen=True)
+@frozen()
 class ArrayParameter:
     name: str
     role: Role
@@ -77,7 +78,7 @@ class ArrayParameter:
         return replace(self, dtype=u8, quantization=None) if self.quantization else self
 
 
-@dataclass(frozen=True)
+@frozen()
 class ScalarParameter:
     name: str
     dtype: DType | TypeVariable
@@ -87,7 +88,7 @@ class ScalarParameter:
     default: object = field(default_factory=lambda: REQUIRED)
 
 
-@dataclass(frozen=True)
+@frozen()
 class ConstantParameter:
     name: str
     fixes: Sym | TypeVariable | None = None
@@ -98,7 +99,7 @@ class ConstantParameter:
 Parameter = ArrayParameter | ScalarParameter | ConstantParameter
 
 
-@dataclass(frozen=True)
+@frozen()
 class Precondition:
     """One entry of `where`."""
 
@@ -109,7 +110,7 @@ class Precondition:
     """All that it mentions."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Signature:
     parameters: tuple[Parameter, ...]
     """In the order of the source."""

@@ -10,17 +10,17 @@ import linecache
 import sys
 import textwrap
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from types import CodeType, FrameType, FunctionType, ModuleType
 from typing import Any
 
 from tiledsl.errors import Diagnostic, KernelError, Position
+from tiledsl.frozen import frozen
 from tiledsl.language.context import Refusal
 
 FunctionNode = ast.FunctionDef | ast.Lambda
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Source:
     file: str
     lines: Sequence[str]

@@ -9,13 +9,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import field, fields, replace
 from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tiledsl.errors import TileError
+from tiledsl.frozen import frozen
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.expr import ONE, Expr, Sym
@@ -39,7 +40,7 @@ def _operator(primitive: Primitive, swapped: bool = False) -> Callable[..., Node
     return method
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Node:
     """A tensor. `==` is identity; the other operators are NumPy's, within one dtype."""
 
@@ -78,31 +79,31 @@ class Node:
 Operand = Node | Expr | Number
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Input(Node):
     strides: Shape
     """In elements."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Constant(Node):
     array: NDArray[Any]
     """Row-major."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Literal(Node):
     value: Number
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Index(Node):
     """Each element is an expression of its own coordinates."""
 
     expr: Expr
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Map(Node):
     """Its arguments have its shape. Narrow floats may keep the precision of `f32` until a cast."""
 
@@ -110,7 +111,7 @@ class Map(Node):
     arguments: tuple[Node, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class View(Node):
     """Element `c` is `source[index(c)]`: any reshape, transpose, slice, broadcast or window."""
 
@@ -120,7 +121,7 @@ class View(Node):
     """The index may leave the source, for elements that a selection then discards."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Gather(Node):
     """Element `c` is `source[subscripts[0][c], ...]`."""
 
@@ -128,7 +129,7 @@ class Gather(Node):
     subscripts: tuple[Node, ...]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Reduce(Node):
     """Combines the axes of `source` that follow those of its own shape."""
 
@@ -138,7 +139,7 @@ class Reduce(Node):
     """It gives the row-major position of the first extreme, not its value."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Scan(Node):
     """The running sums or products along the last axis."""
 
@@ -146,7 +147,7 @@ class Scan(Node):
     source: Node
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Contract(Node):
     """`[..., M, K] @ [..., K, N]`."""
 
@@ -155,7 +156,7 @@ class Contract(Node):
     tf32: bool = False
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Attention(Node):
     """Of `[B, H, S, D]`, `[B, H, L, D]` and `[B, H, L, E]`, giving `[B, S, H, E]`.
 
@@ -174,14 +175,14 @@ class Attention(Node):
     """Of shape `[B, H, S]`: the last key that each query may see."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Normalizer(Node):
     """For each query, as `[B, S, H]`, the logarithm of the sum of its unnormalized weights."""
 
     attention: Attention
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Scatter(Node):
     """`base`, with each `values[c]` put at, or combined into, `[subscripts[0][c], ...]`."""
 
@@ -191,7 +192,7 @@ class Scatter(Node):
     primitive: Primitive | None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Graph:
     inputs: tuple[Input, ...]
     outputs: tuple[Node, ...]

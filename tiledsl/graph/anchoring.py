@@ -7,8 +7,9 @@ group of an operand if it needs only the elements that one program of that group
 from __future__ import annotations
 
 import collections
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from tiledsl.frozen import frozen
 from tiledsl.graph.algebra import (
     Attention,
     Constant,
@@ -43,7 +44,7 @@ _MOST_INLINED = 128
 _LONG_ROW, _FEW_ROWS = 1 << 16, 8
 
 
-@dataclass(frozen=True)
+@frozen()
 class Recipe:
     """What it takes to compute a node that has no home, wherever it is needed."""
 

@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tiledsl.capability import Target
+from tiledsl.frozen import frozen
 from tiledsl.graph.algebra import Graph, Node, Scatter
 from tiledsl.graph.costs import Costs
 from tiledsl.graph.groups import Group
@@ -14,7 +13,7 @@ from tiledsl.ir.expr import ZERO
 from tiledsl.runtime.promises import is_checked
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fusion:
     calls: list[Call]
     outputs: list[Node]

@@ -7,8 +7,8 @@ needs it, whichever costs less.
 from __future__ import annotations
 
 import collections
-from dataclasses import dataclass
 
+from tiledsl.frozen import frozen
 from tiledsl.graph.algebra import (
     Attention,
     Constant,
@@ -40,7 +40,7 @@ _SHARING = 4
 """A broadcast is free within a tile but not between them. About so many elements share one."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Partition:
     groups: list[Group]
     """In the order in which they run."""

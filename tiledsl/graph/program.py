@@ -5,13 +5,13 @@ from __future__ import annotations
 import functools
 import operator
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tiledsl.capability import load_target
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.errors import ArgumentError
 from tiledsl.frontend import Binding
+from tiledsl.frozen import frozen
 from tiledsl.graph.algebra import Constant, Graph, Node, walk
 from tiledsl.graph.fusion import Fusion, fuse
 from tiledsl.graph.launches import Launches
@@ -26,7 +26,7 @@ from tiledsl.runtime.processors import Host, Processor, choose_processor
 _MOST_SIZES = 256
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Device:
     """What a program keeps for one library and device."""
 

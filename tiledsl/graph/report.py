@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import collections
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.capability import Target
 from tiledsl.errors import TileError
+from tiledsl.frozen import frozen
 from tiledsl.graph import memory, workers
 from tiledsl.graph.algebra import (
     Constant,
@@ -31,7 +32,7 @@ from tiledsl.graph.source import Call
 _MEGABYTE = 1e6
 
 
-@dataclass(frozen=True)
+@frozen()
 class FusedKernel:
     """One group of operations, and all the others that are like it."""
 
@@ -47,7 +48,7 @@ class FusedKernel:
     """Why the target cannot run it."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fallback:
     """An operation that runs outside the kernels."""
 
@@ -56,7 +57,7 @@ class Fallback:
     count: int = 1
 
 
-@dataclass(frozen=True)
+@frozen()
 class Report:
     target: str
     kernels: tuple[FusedKernel, ...] = ()

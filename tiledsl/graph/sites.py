@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tiledsl.capability import Target
 from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.frontend.source import from_source
+from tiledsl.frozen import frozen
 from tiledsl.graph.algebra import Node
 from tiledsl.graph.source import Call
 from tiledsl.ir.dtypes import DType
@@ -26,7 +27,7 @@ _APART = 1 << 48
 """The distance between the addresses that arrays are given for want of real ones."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Geometry:
     dtype: DType
     shape: tuple[int, ...]
@@ -35,7 +36,7 @@ class Geometry:
     misalignment: int
 
 
-@dataclass(frozen=True)
+@frozen()
 class Site:
     """The layers of a model make equal sites, which are compiled and planned once."""
 

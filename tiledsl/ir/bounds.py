@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Compare, Condition, Junction, Relation
 from tiledsl.ir.dtypes import i64, integer_range
@@ -23,7 +24,7 @@ _MAX_CASES = 200
 """Each `min` and `max` doubles the cases. Past this many, plain intervals finish the job."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Bounds:
     ranges: Mapping[Atom, tuple[Expr, Expr]] = field(default_factory=dict)
     """The least and greatest value of each variable, in terms of earlier ones."""

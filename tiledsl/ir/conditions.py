@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from enum import Enum
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.expr import Expr, Substitution, Sym, Variable, as_expr
 
 
@@ -16,7 +16,7 @@ class Relation(Enum):
     LE = "<="
 
 
-@dataclass(frozen=True)
+@frozen()
 class Compare:
     """Both sides are kept, since their difference may wrap where they do not."""
 
@@ -65,7 +65,7 @@ class Compare:
         return f"{self.left} {self.relation.value} {self.right}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Junction:
     """All of `parts`, or any of them."""
 

@@ -9,9 +9,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from enum import Enum
 from functools import cached_property
+
+from tiledsl.frozen import frozen
 
 Monomial = tuple["Atom", ...]
 
@@ -131,7 +132,7 @@ class Atom(Expr):
         return (((self,), 1),)
 
 
-@dataclass(frozen=True, repr=False)
+@frozen(repr=False)
 class Sym(Atom):
     """A dim, an `int` argument, a loop variable or a bound scalar. Its name is its identity."""
 
@@ -141,7 +142,7 @@ class Sym(Atom):
         return self.name
 
 
-@dataclass(frozen=True, repr=False)
+@frozen(repr=False)
 class Coord(Atom):
     """An element's position along one axis of the tile that an operation makes or stores."""
 
@@ -175,7 +176,7 @@ class Operator(Enum):
                 return max(left, right)
 
 
-@dataclass(frozen=True, repr=False)
+@frozen(repr=False)
 class Apply(Atom):
     operator: Operator
     left: Expr
@@ -198,7 +199,7 @@ class Apply(Atom):
         return hash(self._text)
 
 
-@dataclass(frozen=True, repr=False)
+@frozen(repr=False)
 class Sum(Expr):
     """Any polynomial other than a lone atom, constants included."""
 

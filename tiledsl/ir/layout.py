@@ -9,12 +9,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+
+from tiledsl.frozen import frozen
 
 Point = tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Digit:
     size: int
     axis: int | None = None
@@ -35,7 +36,7 @@ def count(digits: Iterable[Digit]) -> int:
     return math.prod(digit.size for digit in digits)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Layout:
     """The digits of a thread's index: lanes first, then warps. Equal layouts compare equal."""
 
@@ -102,7 +103,7 @@ class Layout:
         )
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fragment:
     """One operand of a matrix instruction: which thread holds which element, and in what order."""
 

@@ -14,10 +14,11 @@ Symbols are scoped: one is visible from its definition to the end of the enclosi
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 
 from tiledsl.errors import Code, Position
+from tiledsl.frozen import frozen
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.expr import ONE, Expr, Sym, cdiv, maximum
 from tiledsl.ir.primitives import Primitive
@@ -28,24 +29,24 @@ Subscript = Expr | Value
 """The index along one axis of a source: an expression, or an `i64` tile that fits the result."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Op:
     at: Position | None = field(default=None, kw_only=True)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class PureOp(Op):
     """Has no effect and cannot fail, so it may be dropped, repeated or moved."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Region:
     ops: tuple[Op, ...] = ()
     params: tuple[Value, ...] = ()
     yields: tuple[Value, ...] = ()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Constant(PureOp):
     """Every element is `number`, which the result's dtype holds exactly."""
 
@@ -53,7 +54,7 @@ class Constant(PureOp):
     number: Number
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Index(PureOp):
     """An `i64` tile whose elements are `expr`."""
 
@@ -61,7 +62,7 @@ class Index(PureOp):
     expr: Expr
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Holds(PureOp):
     """A bool tile whose elements tell whether `condition` holds."""
 
@@ -69,7 +70,7 @@ class Holds(PureOp):
     condition: Condition
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Map(PureOp):
     """An elementwise primitive. Each operand fits the result's shape."""
 
@@ -78,7 +79,7 @@ class Map(PureOp):
     operands: tuple[Value, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class View(PureOp):
     """Element `c` of the result is `source[index(c)]`: any transpose, broadcast, slice or take.
 
@@ -90,7 +91,7 @@ class View(PureOp):
     index: tuple[Subscript, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Reduce(PureOp):
     """Combines along `axis`, which stays, with extent 1. The operands have one shape.
 
@@ -115,7 +116,7 @@ class Reduce(PureOp):
         return None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Scan(PureOp):
     """An inclusive scan along `axis`. `combine` is as in `Reduce`, but need not commute."""
 
@@ -131,7 +132,7 @@ class Precision(Enum):
     FAST = "fast"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Dot(PureOp):
     """`acc + a @ b`, on `[..., m, k]` and `[..., k, n]` with equal leading axes.
 
@@ -155,7 +156,7 @@ class Dot(PureOp):
         return self.a.shape[-1]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Access:
     """The elements of an array that a load, store or atomic touches: `array[index(c)]`.
 
@@ -176,7 +177,7 @@ class Access:
     """The user's reason for waiving races."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Load(Op):
     """Elements that take no part read as `fill`, which fits the shape."""
 
@@ -185,7 +186,7 @@ class Load(Op):
     fill: Value
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Store(Op):
     """`value` has the array's dtype and fits the shape."""
 
@@ -204,7 +205,7 @@ class AtomicKind(Enum):
     COMPARE_EXCHANGE = "compare_exchange"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Atomic(Op):
     """Gives the old values, and 0 for elements that take no part. It orders nothing else."""
 
@@ -215,7 +216,7 @@ class Atomic(Op):
     expected: Value | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Bind(Op):
     """Names an integer scalar, so that expressions can use it."""
 
@@ -223,7 +224,7 @@ class Bind(Op):
     value: Value
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Require(Op):
     """An obligation: the kernel is refused unless `condition` is proved here. It emits no code."""
 
@@ -233,14 +234,14 @@ class Require(Op):
     help: str | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Assume(Op):
     """A pass's statement that `condition` holds for the rest of the region. It emits no code."""
 
     condition: Condition
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Assert(Op):
     """Makes the call fail unless every element of `condition` is true. The program goes on."""
 
@@ -248,12 +249,12 @@ class Assert(Op):
     message: str
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Print(Op):
     parts: tuple[str | Value, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Scratch(Op):
     """Brings `array` into being, full of zeros. It stands outside the grids."""
 
@@ -267,7 +268,7 @@ def _rise(low: Expr, high: Expr) -> Expr:
     return high if low.constant == 0 else maximum(high, low) - low
 
 
-@dataclass(frozen=True)
+@frozen()
 class Steps:
     """`symbol` runs over Python's `range(start, stop, step)`. A step of 0 gives no iterations."""
 
@@ -298,7 +299,7 @@ class Steps:
         return maximum(maximum(-(-up // self.step), -(down // self.step)), 0)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Spans:
     """Consecutive ranges of `size` that cover `low` to `high`, the last one shorter.
 
@@ -332,7 +333,7 @@ class Spans:
 Range = Steps | Spans
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Loop(Op):
     """Runs `body` in order over `range`, or without end if that is None.
 
@@ -347,7 +348,7 @@ class Loop(Op):
     breaks: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class If(Op):
     """Both regions yield values of the results' types. `condition` is a bool scalar."""
 
@@ -357,7 +358,7 @@ class If(Op):
     otherwise: Region
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Grid(Op):
     """Runs `body` once for each point of the product of `ranges`, in any order or at once.
 
@@ -369,7 +370,7 @@ class Grid(Op):
     body: Region
 
 
-@dataclass(frozen=True)
+@frozen()
 class Block:
     """A block size that the schedule chooses."""
 
@@ -379,7 +380,7 @@ class Block:
     multiple_of: int = 1
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Kernel:
     """A kernel, for one choice of constants, dtypes and optional arguments.
 

@@ -6,13 +6,13 @@ All others are defined in `tiledsl.numerics`, by an expansion into these.
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from enum import Enum
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import DType, Kind
 from tiledsl.ir.fused import fused_multiply_add
@@ -36,7 +36,7 @@ class Form(Enum):
     CONVERT = "one operand, and any result"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Primitive:
     name: str
     arity: int

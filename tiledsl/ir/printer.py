@@ -6,6 +6,7 @@ import dataclasses
 from collections.abc import Iterable, Iterator
 from enum import Enum
 
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.traversal import results
 from tiledsl.ir.types import Array, Value
@@ -117,7 +118,7 @@ class _Printer:
         return str(item)
 
 
-@dataclasses.dataclass(frozen=True)
+@frozen()
 class _Labelled:
     label: str
     item: object

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import itertools
 import json
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 from typing import Any
 
 from tiledsl.errors import Diagnostic, KernelError, Position
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.traversal import rewrite
 
@@ -16,7 +17,7 @@ FORMAT = 1
 MemoryOp = ops.Load | ops.Store | ops.Atomic
 
 
-@dataclass(frozen=True)
+@frozen()
 class Waiver:
     """A reason given to `tile.unchecked`, with the first access that it covers."""
 
@@ -27,7 +28,7 @@ class Waiver:
         return f"unchecked at {self.position}: {self.reason}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Proofs:
     diagnostics: tuple[Diagnostic, ...]
     guards: tuple[tuple[int, ...], ...]

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from enum import Enum
 from typing import TypeVar
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.expr import Expr
 
@@ -22,7 +22,7 @@ def row_major(shape: Sequence[_Size], unit: _Size) -> tuple[_Size, ...]:
     return tuple(math.prod(shape[axis + 1 :], start=unit) for axis in range(len(shape)))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Value:
     """An immutable tile, defined once. One of rank 0 is a scalar."""
 
@@ -49,7 +49,7 @@ class Refinement(Enum):
     SPARSE_2_4 = "Sparse24"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Array:
     """An argument or a scratch array. Its name is unique in its kernel."""
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Self
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType, bool_, f32
 from tiledsl.ir.types import Refinement, Role
 from tiledsl.language.context import Refusal
@@ -12,7 +13,7 @@ from tiledsl.language.memory import in_memory
 from tiledsl.language.operands import as_entries, describe
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Form:
     """A name such as `In` or `Sorted`, with what has been written in its brackets."""
 
@@ -39,7 +40,7 @@ Unique, Sorted = Form(Refinement.UNIQUE), Form(Refinement.SORTED)
 Const = Form("Const")
 
 
-@dataclass(frozen=True)
+@frozen()
 class Quantization:
     """Each `group` of elements, along the last one or two axes, shares a scale."""
 

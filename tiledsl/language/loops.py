@@ -6,9 +6,10 @@ import ast
 import itertools
 import sys
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, as_expr
 from tiledsl.language.context import Refusal, Run, running, trace
@@ -22,7 +23,7 @@ _REFERENCE_SPANS = 8
 """The reference mode takes small blocks, so that edges are met, but no more spans than this."""
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Span:
     """Consecutive positions along an axis."""
 
@@ -86,7 +87,7 @@ class Span:
         return f"{self.first}:{self.first + self.extent}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Counting:
     """`range`, with bounds that may be known only at run time."""
 
@@ -123,7 +124,7 @@ class Counting:
         return map(Tile.scalar, range(self.start.offset, self.stop.offset, self.step.offset))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Blocks:
     low: Expr
     high: Expr
@@ -156,7 +157,7 @@ class Blocks:
         )
 
 
-@dataclass(frozen=True)
+@frozen()
 class Grid:
     axes: tuple[Counting | Blocks, ...]
 

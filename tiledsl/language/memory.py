@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tiledsl.errors import ExecutionError
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import less
 from tiledsl.ir.dtypes import DType, bool_, f32
@@ -35,7 +36,7 @@ from tiledsl.language.slices import Progression, Selection, is_backward, progres
 from tiledsl.language.tile import Tile
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class ArrayRef:
     """An argument or a scratch array, as the body of a kernel sees it."""
 
@@ -95,7 +96,7 @@ class ArrayRef:
         return replace(Tile.of(result), sparse=place.sparse_axis() if fill.number == 0 else None)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Place:
     """The elements of an array that one load, store or atomic touches."""
 
@@ -271,7 +272,7 @@ def unchecked(reason: str) -> Any:
     return Unchecked(reason)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Unchecked:
     reason: str
 

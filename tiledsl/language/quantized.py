@@ -10,8 +10,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import all_of, at_most, less
 from tiledsl.ir.dtypes import DType, Kind, f32, i32, u8
@@ -29,7 +30,7 @@ _LONGEST_RUN = 32
 """How many neighbours share one load at most. A longer run would rule out more block sizes."""
 
 
-@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+@frozen(eq=False, repr=False, kw_only=True)
 class QuantizedRef(ArrayRef):
     """`array` is only its outline. In the reference mode it holds the values, as `f32`."""
 

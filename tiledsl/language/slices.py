@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from tiledsl import language
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.conditions import less
 from tiledsl.ir.dtypes import bool_, i64
@@ -32,7 +32,7 @@ _RING = {primitives.ADD: operator.add, primitives.SUB: operator.sub, primitives.
 _MAX_ATOMS = 16
 
 
-@dataclass(frozen=True)
+@frozen()
 class Progression:
     """What a slice or a span selects."""
 
@@ -91,7 +91,7 @@ def _polynomial(value: Value, seen: dict[Value, Expr]) -> Expr:
     return seen[value]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Selection:
     """An index, resolved against the shape of what it indexes."""
 

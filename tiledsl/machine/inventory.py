@@ -6,7 +6,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,6 +14,7 @@ from typing import Any
 from tiledsl import cache
 from tiledsl.capability import Target, load_target
 from tiledsl.errors import DeviceError, TargetError
+from tiledsl.frozen import frozen
 from tiledsl.runtime.cuda import driver
 from tiledsl.runtime.hip import driver as hip
 from tiledsl.runtime.processors import Host, Processor, amd_gpu, host_target, nvidia_gpu
@@ -21,7 +22,7 @@ from tiledsl.runtime.processors import Host, Processor, amd_gpu, host_target, nv
 HOST = "cpu"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Link:
     """A way by which data can be copied to another device."""
 
@@ -30,7 +31,7 @@ class Link:
     """In bytes a second. It is known only between a GPU and the host."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Device:
     name: str
     """`cpu`, `cuda:0` or `hip:0`, by the driver's own numbers."""

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.conversion import NF4_BOUNDARIES, NF4_VALUES
 from tiledsl.ir.dtypes import (
     DType,
@@ -110,7 +110,7 @@ def _round_to_odd(x: Traced) -> Traced:
     return where(back == x, word, toward_zero | 1).view(f32)
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Minifloat:
     """A float with a sign and subnormals, all of whose values are normal in `f32`."""
 

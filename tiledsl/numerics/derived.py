@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 import numpy as np
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import Kind
 from tiledsl.ir.primitives import FLOATS, Elements, Form, Primitive
 from tiledsl.numerics.tracing import Operand, Traced, apply
@@ -15,7 +16,7 @@ from tiledsl.numerics.tracing import Operand, Traced, apply
 Expansion = Callable[..., Traced]
 
 
-@dataclass(frozen=True, eq=False, repr=False)
+@frozen(eq=False, repr=False)
 class Derived(Primitive):
     expansion: Expansion = field(kw_only=True)
     """Its operands are `f32`, `f64` or integers of 8 bits or more."""

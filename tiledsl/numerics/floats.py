@@ -5,11 +5,11 @@ Backends may fuse a product with the sum that uses it, but must not reorder sums
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from fractions import Fraction
 
 import numpy as np
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType, f32, f64, i32, i64
 from tiledsl.numerics.coefficients import Polynomial
 from tiledsl.numerics.tracing import Operand, Traced, fma
@@ -19,7 +19,7 @@ PI = Fraction("3.14159265358979323846264338327950288419716939937")
 LOG2E = float(1 / LN2)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Format:
     dtype: DType
     integer: DType

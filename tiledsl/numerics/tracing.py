@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Protocol
 
+from tiledsl.frozen import frozen
 from tiledsl.ir import primitives as core
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.ops import Number
@@ -40,7 +40,7 @@ def _reflected(primitive: Primitive) -> Callable[[Traced, Operand], Traced]:
     return lambda self, other: apply(primitive, other, self)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Traced:
     """A value inside an expansion. Its operators are the core primitives, the shifts too."""
 

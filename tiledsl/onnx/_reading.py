@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +13,7 @@ from google.protobuf.message import DecodeError
 from numpy.typing import NDArray
 from onnx import checker, external_data_helper, helper, numpy_helper
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.onnx._errors import ModelError, UnsupportedError
 from tiledsl.runtime.arrays.view import from_numpy_dtype
@@ -22,7 +22,7 @@ OLDEST_OPSET = 7
 """Before it, operators broadcast by other rules."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Declared:
     """An input. A size is a number, a name, or None for any. So is the rank, if `shape` is None."""
 
@@ -30,14 +30,14 @@ class Declared:
     shape: tuple[int | str | None, ...] | None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reference:
     """Stands for an attribute of the call to the function that it is in."""
 
     name: str
 
 
-@dataclass(frozen=True)
+@frozen()
 class Step:
     """A node. Its operator is prefixed with its domain, unless that is the standard one."""
 
@@ -51,7 +51,7 @@ class Step:
         return f"{self.operator} `{self.name or ', '.join(filter(None, self.outputs))}`"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Body:
     """A graph, or a function with the defaults of its attributes."""
 
@@ -71,7 +71,7 @@ class Body:
                     yield from attribute.walk()
 
 
-@dataclass(frozen=True)
+@frozen()
 class Contents:
     body: Body
     inputs: Mapping[str, Declared]
@@ -152,7 +152,7 @@ def _declared(info: onnx.ValueInfoProto) -> Declared:
     return Declared(dtype_of(tensor.elem_type), sizes if tensor.HasField("shape") else None)
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Reader:
     folder: Path | None
     opset: int

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 
 from tiledsl import graph as g
 from tiledsl.errors import ArgumentError
+from tiledsl.frozen import frozen
 from tiledsl.graph.algebra import Input, Node, Shape, View
 from tiledsl.ir.conditions import Condition, less
 from tiledsl.ir.expr import Expr, Sym, as_expr
@@ -23,7 +23,7 @@ from tiledsl.onnx._tracing import Tracer
 Feed = Mapping[str, NDArray[Any]]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Variant:
     program: g.Program
     inputs: Mapping[str, Input]

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from tiledsl.frontend.signature import (
     Signature,
     TypeVariable,
 )
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType, i64
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.ops import Number
@@ -35,7 +36,7 @@ from tiledsl.runtime.scalars import describe, read_number
 Reader = Callable[[str, object], View | None]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Output:
     """An `Out` that the call has to allocate."""
 
@@ -43,7 +44,7 @@ class Output:
     dtype: DType
 
 
-@dataclass(frozen=True)
+@frozen()
 class Forecast:
     """What shapes and dtypes alone tell of a call."""
 
@@ -52,7 +53,7 @@ class Forecast:
     dims: Dims
 
 
-@dataclass(frozen=True)
+@frozen()
 class Call:
     """Arguments that fit their kernel."""
 

@@ -14,6 +14,7 @@ from tiledsl.errors import ArgumentError, Diagnostic
 from tiledsl.formats.passing import put_together
 from tiledsl.formats.quantized import Quantized
 from tiledsl.frontend import Binding, Definition
+from tiledsl.frozen import frozen
 from tiledsl.ir.expr import Sym
 from tiledsl.runtime import stages
 from tiledsl.runtime.arguments import Call
@@ -65,7 +66,7 @@ class _Planned:
     """The latest."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Prepared:
     """All that is left of a call is to allocate and launch."""
 

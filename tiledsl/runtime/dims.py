@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 from tiledsl.errors import ArgumentError
 from tiledsl.frontend.signature import ArrayParameter
+from tiledsl.frozen import frozen
 from tiledsl.ir.expr import Expr, Sym
 from tiledsl.ir.ops import DIM_LIMIT
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Axis:
     array: ArrayParameter
     extent: Expr

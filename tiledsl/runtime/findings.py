@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiledsl.errors import ExecutionError, Position
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import i64
@@ -27,7 +28,7 @@ tiles, the extents and the elements: floats as the bits of an `f64`, all else as
 """
 
 
-@dataclass(frozen=True)
+@frozen()
 class Bound:
     """An axis along which an access may leave its array."""
 

@@ -6,7 +6,6 @@ That part reads no array, so it is run ahead, and leaves a list of steps that ca
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from itertools import repeat
 from typing import Any
 
@@ -15,6 +14,7 @@ from numpy.typing import NDArray
 
 from tiledsl.codegen.backend import Captures, Placement, outermost_grids
 from tiledsl.errors import ArgumentError, CompilerError
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Compare, Condition
 from tiledsl.ir.dtypes import DType
@@ -24,7 +24,7 @@ from tiledsl.runtime.findings import failure, printed
 from tiledsl.runtime.scalars import element, word
 
 
-@dataclass(frozen=True)
+@frozen()
 class Allocation:
     """A scratch array comes into being."""
 
@@ -34,7 +34,7 @@ class Allocation:
     zeroed: bool
 
 
-@dataclass(frozen=True)
+@frozen()
 class Launch:
     grid: int
     placements: Mapping[str, Placement]
@@ -48,7 +48,7 @@ Step = Allocation | Launch | str
 """A string is printed."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Trace:
     steps: tuple[Step, ...]
     consulted: frozenset[str]

@@ -7,13 +7,14 @@ import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
 from tiledsl.capability import Target, load_target
 from tiledsl.errors import ArgumentError, TargetError
 from tiledsl.formats.passing import returned, taken_apart
 from tiledsl.frontend import Definition
+from tiledsl.frozen import frozen
 from tiledsl.runtime.arguments import bind, by_name
 from tiledsl.runtime.arrays import NUMPY
 from tiledsl.runtime.arrays.view import is_a
@@ -44,7 +45,7 @@ REFERENCE, AUTO = "numpy", "auto"
 MOST_VARIANTS = 256
 
 
-@dataclass(frozen=True)
+@frozen()
 class Compilation:
     """A kernel at each stage, for one target and one set of arguments."""
 
@@ -59,7 +60,7 @@ class Compilation:
         return self._loadable()
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Options:
     target: Target | None = None
     """None follows the arrays."""

@@ -5,12 +5,13 @@ from __future__ import annotations
 import functools
 from collections.abc import Hashable
 from contextlib import AbstractContextManager, nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, ClassVar
 
 from tiledsl.capability import Target, load_target, target_for_compute_capability
 from tiledsl.codegen.backend import Executor, Plan
 from tiledsl.errors import ArgumentError, DeviceError, TargetError
+from tiledsl.frozen import frozen
 from tiledsl.runtime.arguments import Call
 from tiledsl.runtime.arrays import NUMPY, Library
 from tiledsl.runtime.arrays.cuda_arrays import Driver
@@ -26,7 +27,7 @@ _on_gpus: set[Executor] = set()
 """Their code is kept for good, since a captured graph may launch it at any time."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Processor:
     target: Target
 
@@ -66,7 +67,7 @@ class Added(Processor):
         return special.backend.executor(special.compile(plan), plan, self.target)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Gpu(Processor):
     device: int
     api: ClassVar[DeviceApi]

@@ -7,7 +7,7 @@ import functools
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, replace
 
 from tiledsl import cache, capability, frontend
 from tiledsl.capability import Target
@@ -17,6 +17,7 @@ from tiledsl.codegen.llvm import worker
 from tiledsl.errors import ArgumentError, Diagnostic, KernelError, KernelWarning, TargetError
 from tiledsl.faults import owning_faults
 from tiledsl.frontend import Binding, Definition
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops, traversal
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.printer import to_text
@@ -31,7 +32,7 @@ from tiledsl.runtime.watch import Watch
 from tiledsl.schedule.sizes import shaping_symbols
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Specialization:
     """A proved kernel, for one binding and one target, and for all sizes."""
 

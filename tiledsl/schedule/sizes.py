@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Expr, Sym
 from tiledsl.ir.traversal import results, walk
 
 
-@dataclass(frozen=True)
+@frozen()
 class SizeClass:
     low: int
     high: int

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tiledsl.codegen.gpu.lanes import Space
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import bool_
 from tiledsl.simulator.clocks import Clocks, Indices
 from tiledsl.simulator.faults import SimulationError
@@ -25,7 +25,7 @@ _LONGEST_TURN = 24
 _ALL = slice(None)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Grid:
     """What the blocks of one launch have in common."""
 

@@ -16,6 +16,7 @@ from numpy.typing import NDArray
 
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.lanes import Address, Immediate, Instruction, Operand, Register, Space
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType, bool_, i64
 from tiledsl.simulator.clocks import Indices
 from tiledsl.simulator.faults import SimulationError, require
@@ -29,7 +30,7 @@ Mask = NDArray[np.bool_]
 Step = Callable[[File, "Group"], None]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Gate:
     """What lanes may have to wait for."""
 

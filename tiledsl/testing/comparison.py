@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 
 from tiledsl.errors import TileError
+from tiledsl.frozen import frozen
 from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import DType, f32, f64
 from tiledsl.ir.primitives import Elements
@@ -25,7 +25,7 @@ class Mismatch(TileError, AssertionError):
     """A kernel failed a property test. The message gives the smallest failing call."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Tolerance:
     """If neither is given, the tolerance follows from the dtypes and the data."""
 
@@ -33,7 +33,7 @@ class Tolerance:
     atol: float | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Comparison:
     name: str
     dtype: DType

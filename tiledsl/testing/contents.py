@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
 from hypothesis import assume
 from hypothesis import strategies as st
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import DType, Kind, integer_range
 from tiledsl.ir.primitives import Elements
@@ -51,7 +51,7 @@ def _special_values(dtype: DType, finite: bool) -> list[float] | list[int]:
     return [0.0, -0.0, least, *(() if finite else (math.inf, -math.inf, math.nan))]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Positions:
     """What the elements of an array of indices must satisfy."""
 

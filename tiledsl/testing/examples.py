@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cache
 from typing import Any
 
@@ -26,6 +25,7 @@ from tiledsl.frontend.signature import (
     ScalarParameter,
     TypeVariable,
 )
+from tiledsl.frozen import frozen
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import DType, f32, integer_range
@@ -48,7 +48,7 @@ class Undrawable(ArgumentError):
     """The signature does not tell enough to make up a call."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Example:
     others: Mapping[str, object]
     """The scalars, constants and quantized arrays, and None for each argument that is left out."""

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
 from types import EllipsisType
 
 import numpy as np
 from hypothesis import strategies as st
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.primitives import Elements
 from tiledsl.runtime.arrays.view import from_numpy_dtype
@@ -25,7 +25,7 @@ def poison(dtype: DType) -> Elements:
     return np.array(0x5A5A5A5A5A5A5A5A).astype(dtype.numpy)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Layout:
     order: tuple[int, ...]
     """The axes, from the slowest to the fastest."""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextvars
 import functools
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import fields
 from typing import Any
 
 import torch
@@ -13,6 +13,7 @@ import torch
 from tiledsl import graph as g
 from tiledsl.capability import load_target
 from tiledsl.errors import ArgumentError
+from tiledsl.frozen import frozen
 from tiledsl.graph import report as reports
 from tiledsl.runtime.kernel import TargetName
 from tiledsl.torch._lowerings import decompositions
@@ -27,7 +28,7 @@ class FallbackError(g.GraphError):
     """Under the option `strict`, an operation would have run in torch."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Options:
     strict: bool = False
     cuda_graphs: bool = False

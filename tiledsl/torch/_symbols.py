@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
+from tiledsl.frozen import frozen
 from tiledsl.graph import GraphError
 from tiledsl.graph import indexing as ix
 from tiledsl.graph.algebra import Shape
@@ -17,7 +17,7 @@ from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, as_expr, maximum, minimum
 _UNKNOWN_SIZE = 64
 
 
-@dataclass(frozen=True)
+@frozen()
 class Source:
     """An integer of the graph, or the size or stride of a tensor along `axis`."""
 

@@ -11,13 +11,13 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from dataclasses import dataclass
 
 from tiledsl import numerics
 from tiledsl.check.model.indices import ratio
 from tiledsl.check.model.intervals import Interval
 from tiledsl.check.model.logic import either, within
 from tiledsl.check.model.vocabulary import Unknown, Vocabulary
+from tiledsl.frozen import frozen
 from tiledsl.ir import primitives
 from tiledsl.ir.conditions import at_most, equal, less
 from tiledsl.ir.expr import ZERO, Apply, Expr, Operator, Sum, as_expr, maximum, minimum
@@ -33,7 +33,7 @@ _FEW = 3
 """How many exponents, or low bits, are followed where the operands are not small."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Power:
     """The function `2**n`, held to `range`. So two of different ranges need not agree."""
 

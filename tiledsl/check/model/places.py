@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from tiledsl.check.model.logic import conjuncts
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.expr import Expr, Sym
@@ -13,7 +14,7 @@ from tiledsl.ir.proofs import MemoryOp
 from tiledsl.ir.types import Array
 
 
-@dataclass(frozen=True)
+@frozen()
 class Span:
     """One of the blocks of `size` that cover `low` to `high`."""
 
@@ -24,7 +25,7 @@ class Span:
     reverse: bool
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Level:
     """A sequential loop, or one axis of a grid."""
 
@@ -51,7 +52,7 @@ class Level:
         return self.count - 1 - self.counter if self.reverse and self.count else self.counter
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Place:
     facts: tuple[Condition, ...] = ()
     levels: tuple[Level, ...] = ()
@@ -79,7 +80,7 @@ class Place:
         return Place(self.facts, self.levels + levels, dict(self.symbols))
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Site:
     """One element of a load, store or atomic. It takes part, bounds aside, under `place.facts`."""
 

@@ -17,6 +17,7 @@ from tiledsl.check.model.logic import both, coincide, either, inside, within
 from tiledsl.check.model.places import Level, Place, Site, Span
 from tiledsl.check.model.vocabulary import NO_PROMISES, Named, Unknown, Vocabulary
 from tiledsl.check.solver import Answer, Solver
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, at_most, equal, less
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, cdiv, minimum
@@ -28,7 +29,7 @@ _SIZES = Interval(0, ops.DIM_LIMIT - 1)
 _TURNS = Interval(0, 1 << 64)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Input:
     """What a call or a schedule chooses."""
 

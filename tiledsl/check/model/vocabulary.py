@@ -11,11 +11,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import TypeVar
 
 from tiledsl.check.model.intervals import Interval, interval
 from tiledsl.check.model.logic import FALSE, TRUE, both, coincide, either, join, symbols, within
+from tiledsl.frozen import frozen
 from tiledsl.ir.conditions import Condition, Junction, at_most, equal, less
 from tiledsl.ir.expr import Atom, Expr, Sym, as_expr
 from tiledsl.ir.types import Array, Refinement
@@ -26,14 +27,14 @@ _DEEPEST_DEFINITION = 10
 Term = TypeVar("Term", bound=Expr | Condition)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Named:
     """`expr`, under a name that keeps the products that it enters short."""
 
     expr: Expr
 
 
-@dataclass(frozen=True)
+@frozen()
 class Wrapped:
     """`expr`, wrapped into `range`."""
 
@@ -41,14 +42,14 @@ class Wrapped:
     range: Interval
 
 
-@dataclass(frozen=True)
+@frozen()
 class Choice:
     condition: Condition
     then: Expr
     otherwise: Expr
 
 
-@dataclass(frozen=True)
+@frozen()
 class Unknown:
     """Some function of `arguments`: an array's contents, or arithmetic that is not modelled."""
 

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from tiledsl.check.model.indices import ratio
 from tiledsl.check.model.logic import map_atoms
 from tiledsl.check.shards.relations import Unsplittable, position_as_value
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, Junction
 from tiledsl.ir.expr import ONE, ZERO, Apply, Atom, Coord, Expr, Operator, Sym, apply, as_expr
@@ -18,7 +19,7 @@ _PLACE = Sym("place in the walk")
 """An element's position along the dim. No user's name has a space."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Positions:
     """What is known at one place in a kernel.
 

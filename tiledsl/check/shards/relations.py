@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tiledsl.errors import Position
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.dtypes import DType, bf16, f16, f32, f64
 from tiledsl.ir.expr import ZERO, Expr
@@ -20,14 +19,14 @@ class Unsplittable(Exception):
         self.at: Position | None = None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Shifted:
     """The whole's value is the shard's, plus `by` times the place at which the shard begins."""
 
     by: Expr
 
 
-@dataclass(frozen=True)
+@frozen()
 class Part:
     """The whole's value is the sum of the shards'.
 
@@ -37,12 +36,12 @@ class Part:
     walk: ops.Range | None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Nothing:
     """Zero, which is the same on every shard and also a part of itself."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Running:
     """What a loop over the dim carries as `start`, plus the parts added in this iteration."""
 

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.check.determinism import is_deterministic
 from tiledsl.check.shards.comparison import compare, split_axis
 from tiledsl.check.shards.positions import Positions
 from tiledsl.check.shards.relations import SUMMABLE, Unsplittable
 from tiledsl.errors import Position
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import equal
 from tiledsl.ir.expr import ONE, Sym
@@ -21,7 +22,7 @@ from tiledsl.ir.types import Array, Role
 _MOST_GUESSES = 32
 
 
-@dataclass(frozen=True)
+@frozen()
 class Split:
     """Calls on consecutive stretches of `dims` together give what one call on the whole does.
 
@@ -38,7 +39,7 @@ class Split:
     """An axis has several elements for each position, and no shard may be empty."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class NoSplit:
     dim: Sym
     reason: str

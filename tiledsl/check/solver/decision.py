@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from enum import Enum
 
 from tiledsl.check.solver import smt
@@ -11,6 +10,7 @@ from tiledsl.check.solver.elimination import Exhausted
 from tiledsl.check.solver.encoding import Encoder
 from tiledsl.check.solver.formulas import Formula, Point, conjuncts
 from tiledsl.check.solver.search import Search
+from tiledsl.frozen import frozen
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.expr import Sym
 
@@ -30,7 +30,7 @@ class Values(dict[Sym, int]):
         return 0
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Fact:
     formula: Formula
     variables: tuple[int, ...]

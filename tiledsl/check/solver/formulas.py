@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 from fractions import Fraction
+
+from tiledsl.frozen import frozen
 
 Monomial = tuple[int, ...]
 """A product of variables, in order. The empty one is the number 1."""
@@ -26,7 +27,7 @@ class Point(dict[Monomial, Rational]):
         return sum(factor * self[monomial] for monomial, factor in terms)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Constraint:
     """The sum of `terms` is at least 0, or exactly 0."""
 
@@ -41,7 +42,7 @@ class Constraint:
         yield self
 
 
-@dataclass(frozen=True)
+@frozen()
 class Group:
     """All of `parts`, or any of them."""
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tiledsl.capability import Family
 from tiledsl.codegen.gpu.coarse import flushed
 from tiledsl.codegen.gpu.lanes import Instruction, Operand, Register
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.primitives import FLOATS, Primitive
 
@@ -21,7 +20,7 @@ APPROXIMATE = (EXP2, EXP2_FTZ, RCP_FTZ)
 _SPARSE_NAMES = {Family.MFMA: "smfmac", Family.WMMA: "swmmac"}
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class MatrixProduct(Instruction):
     """One MFMA or WMMA: `c + a @ b`, for a square `c`. All lanes of the wave take part.
 

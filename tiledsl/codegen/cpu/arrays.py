@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from tiledsl.codegen.cpu.chip import CACHE_LINE
 from tiledsl.codegen.cpu.divisions import within_one_row
@@ -13,6 +12,7 @@ from tiledsl.codegen.cpu.symbols import LANE, Symbols
 from tiledsl.codegen.cpu.vectors import alike, in_both
 from tiledsl.codegen.cpu.workspace import Workspace, capacity
 from tiledsl.codegen.llvm import types as ll
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, all_of, at_most, less
 from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, cdiv, coords, minimum
@@ -22,7 +22,7 @@ _AHEAD = 16 << 10
 """How many bytes of a tile ahead to prefetch."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Place:
     """An access, at the lanes of one strip."""
 

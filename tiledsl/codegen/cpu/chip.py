@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from tiledsl.capability.target import Target
+from tiledsl.frozen import frozen
 
 CACHE_LINE = 64
 
 
-@dataclass(frozen=True)
+@frozen()
 class Chip:
     target: Target
 

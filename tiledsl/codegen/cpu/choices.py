@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import field
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.expr import Expr, Sym
 
 
-@dataclass(frozen=True)
+@frozen()
 class Choices:
     """Compiled code relies only on the facts in its `repr`. Sizes reach it at run time."""
 
@@ -20,7 +21,7 @@ class Choices:
     """Each block's size, by its loop variable."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class GridSymbols:
     """The run-time choices for one outermost grid."""
 

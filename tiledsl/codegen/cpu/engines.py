@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Protocol
 
 from tiledsl.codegen.cpu.lookahead import Cursor
 from tiledsl.codegen.cpu.memory import Memory
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.expr import Expr
 
 
-@dataclass(frozen=True)
+@frozen()
 class Band:
     """Some rows of a product. `a` and `c` start at the first of them."""
 
@@ -31,7 +31,7 @@ class Band:
     """Goes over what the next product will read."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Geometry:
     """How an engine wants its operands."""
 

@@ -13,11 +13,12 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.codegen.cpu.costs import element_cost
 from tiledsl.codegen.cpu.joining import Stores
 from tiledsl.codegen.cpu.repeats import repetitions
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Coord, Expr
 from tiledsl.ir.primitives import BITCAST
@@ -34,7 +35,7 @@ _MAX_DEPTH = 64
 """Longer chains are cut, since lowering one recurses."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class _Step:
     """An operation, or the end of a region, where its yields are read."""
 
@@ -43,7 +44,7 @@ class _Step:
     loops: tuple[ops.Region, ...]
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Use:
     """A reading of a tile by the loops of one step."""
 

@@ -9,8 +9,9 @@ store deviation[i], %1
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Expr
 from tiledsl.ir.traversal import map_regions
@@ -20,7 +21,7 @@ _MOST = 6
 _PASSED = ops.Constant | ops.Index | ops.Holds | ops.Map | ops.View | ops.Assume | ops.Require
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Stores(ops.Op):
     """To different arrays, over one shape. At each point, all is read before any is stored."""
 

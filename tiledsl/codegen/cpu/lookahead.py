@@ -6,7 +6,7 @@ Copying waits for memory and multiplying does not, so the two should overlap.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from enum import IntEnum, auto
 
 from tiledsl.codegen.cpu.chip import CACHE_LINE
@@ -14,13 +14,14 @@ from tiledsl.codegen.cpu.memory import prefetch
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import less
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym
 from tiledsl.ir.types import Value
 
 
-@dataclass(frozen=True)
+@frozen()
 class Rows:
     """Evenly spaced runs of memory. `length` and `stride` are in bytes."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.codegen.cpu.copies import copy
 from tiledsl.codegen.cpu.memory import Memory
@@ -11,6 +11,7 @@ from tiledsl.codegen.cpu.nests import Point, Strip
 from tiledsl.codegen.cpu.repeats import per_word, run_length
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.llvm import types as ll
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.dtypes import DType, bf16, f32
 from tiledsl.ir.expr import ONE, Expr
@@ -31,7 +32,7 @@ def zero_tail(tiles: Tiles, strip: Strip, elements: ll.Value) -> ll.Value:
     return f.select(strip.mask, f.splat(elements, strip.lanes), 0) if strip.mask else elements
 
 
-@dataclass(frozen=True)
+@frozen()
 class Matrix:
     """The last two axes of a tile, with its elements cast to `dtype`."""
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.codegen.cpu.chip import Chip
 from tiledsl.codegen.cpu.divisions import by_alignment
@@ -12,6 +12,7 @@ from tiledsl.codegen.cpu.symbols import LANE, Symbols
 from tiledsl.codegen.cpu.vectors import alike, in_all_lanes, is_vector
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType, bool_
 from tiledsl.ir.expr import ONE, ZERO, Expr, maximum, minimum
 
@@ -19,7 +20,7 @@ MAX_WINDOW = 256
 """The most elements that one read takes. The workspace has room for that many at either end."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Memory:
     """Where the elements of a tile or an array are. Strides and sizes count elements."""
 

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from tiledsl.codegen.cpu.symbols import LANE, Symbols
 from tiledsl.codegen.cpu.vectors import iota
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Block
+from tiledsl.frozen import frozen
 from tiledsl.ir.expr import ONE, ZERO, Atom, Expr, as_expr, cdiv
 from tiledsl.ir.types import Shape, Value
 
@@ -20,7 +21,7 @@ def moved(point: Point, axis: int, position: Expr) -> Point:
     return (*point[:axis], position, *point[axis + 1 :])
 
 
-@dataclass(frozen=True)
+@frozen()
 class Preamble:
     """The place just before a vector loop, where what does not vary in it is computed."""
 
@@ -29,7 +30,7 @@ class Preamble:
     strip: Strip
 
 
-@dataclass(frozen=True)
+@frozen()
 class Strip:
     """One step of a vector loop, and the elements that have been computed in it."""
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.codegen.cpu.copies import copy
 from tiledsl.codegen.cpu.engines import Band, Engine, Geometry
@@ -21,6 +21,7 @@ from tiledsl.codegen.cpu.symbols import LANE
 from tiledsl.codegen.cpu.tiles import Tiles
 from tiledsl.codegen.cpu.workspace import capacity
 from tiledsl.codegen.llvm import types as ll
+from tiledsl.frozen import frozen
 from tiledsl.ir.conditions import equal
 from tiledsl.ir.dtypes import u32
 from tiledsl.ir.expr import ONE, ZERO, Expr, as_expr, cdiv, minimum
@@ -28,7 +29,7 @@ from tiledsl.ir.expr import ONE, ZERO, Expr, as_expr, cdiv, minimum
 _UNHURRIED_ROWS, _FASTEST_PACE = 96, 4
 
 
-@dataclass(frozen=True)
+@frozen()
 class Reuse:
     """Lets a thread keep what it packed for its next programs."""
 

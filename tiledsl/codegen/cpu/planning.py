@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.codegen.backend import Placement, Plan, Problem, outermost_grids
 from tiledsl.codegen.cpu.blocks import LONGEST_BLOCK, Sizer
@@ -20,6 +20,7 @@ from tiledsl.codegen.cpu.choices import Choices, GridSymbols
 from tiledsl.codegen.cpu.survey import Survey, shapes, with_sizes
 from tiledsl.codegen.cpu.thin import FEW_ROWS
 from tiledsl.codegen.cpu.workspace import capacity
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.builder import Builder
@@ -39,7 +40,7 @@ _PANEL_CACHES = 8
 """A thread keeps packed panels up to this many times its own cache."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Size:
     """The values of a dim or `int` argument that a plan serves, and the one that it is made for."""
 

@@ -6,10 +6,10 @@ Bounds may be loaded, and lie more than 2**63 apart, so distances are taken as u
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 from tiledsl.codegen.cpu.symbols import Symbols
 from tiledsl.codegen.llvm import types as ll
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Expr, as_expr, maximum, minimum
 
@@ -17,7 +17,7 @@ _VAST = 1 << 62
 """Counts stop here, which no launch lives to reach."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Iteration:
     """Which of the `count` iterations of a loop is running."""
 

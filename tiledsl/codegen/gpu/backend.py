@@ -7,7 +7,7 @@ import re
 from abc import abstractmethod
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 
 from tiledsl.capability import MatrixUnit, Target
@@ -25,12 +25,13 @@ from tiledsl.codegen.gpu.schedule.restructuring import Structure, choose_structu
 from tiledsl.codegen.gpu.sinking import self_contained
 from tiledsl.codegen.gpu.units import Driven, assign_units
 from tiledsl.errors import KernelError
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.traversal import walk
 from tiledsl.schedule.pins import resource_error
 
 
-@dataclass(frozen=True)
+@frozen()
 class Choices:
     only_bound_units: bool
     structure: Structure
@@ -38,7 +39,7 @@ class Choices:
     schedule: Schedule
 
 
-@dataclass(frozen=True)
+@frozen()
 class Lowered:
     """A grid's code, and how it came about."""
 

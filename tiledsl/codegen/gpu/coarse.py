@@ -13,12 +13,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tiledsl import numerics
 from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.builder import Builder
@@ -34,7 +35,7 @@ _STEPS = (prim.FLOOR, prim.CEIL, prim.ROUND, numerics.FLOORDIV, numerics.MOD, nu
 _KEEP_POSITIVE = (prim.CAST, prim.SQRT, numerics.RSQRT, prim.MUL, prim.DIV)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Approximations:
     """A chip's fast `f32` functions, each good to about two ulps."""
 

@@ -17,6 +17,7 @@ from tiledsl.codegen.gpu.layouts import Node, coalesced, fitted, viewed
 from tiledsl.codegen.gpu.shared import Allocator, Shared, conflict_free
 from tiledsl.codegen.gpu.staged import sizes
 from tiledsl.codegen.gpu.threads import Elements, Positions, Threads
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.dtypes import i64
 from tiledsl.ir.expr import Coord, Expr
@@ -27,7 +28,7 @@ _EXCHANGE_BYTES = 16 * 1024
 """A larger tile changes layout in several rounds where it can, to leave room for other blocks."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Tile:
     """A tile in registers."""
 
@@ -44,7 +45,7 @@ class Tile:
         ]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Packed:
     """A matrix operand in whole registers, each named by the offset of its first element."""
 

@@ -7,10 +7,11 @@ loop:                                        loop:
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial, reduce
 
 from tiledsl.codegen.gpu.staged import UnitDot, sizes
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.expr import ONE, ZERO, as_expr, coords
@@ -23,7 +24,7 @@ from tiledsl.ir.types import Value
 _LONGEST_RUN = 8
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Sum:
     """`total = param * scale + view(summing)`, where `scale` and `view` may be missing."""
 

@@ -5,12 +5,12 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass
 
 import numpy as np
 
 from tiledsl.codegen.backend import ALIGNMENT, Placement, Problem, outermost_grids
 from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.conditions import Condition, any_of, at_most, equal, less
@@ -25,7 +25,7 @@ SMALL = 1 << 30
 _MATRIX_STEP, _MATRIX_LIMIT = 16, 256
 
 
-@dataclass(frozen=True)
+@frozen()
 class Storage:
     unit_axis: int | None
     """The axis whose elements are adjacent."""
@@ -37,7 +37,7 @@ class Storage:
     """Every offset into it is below `SMALL`."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Facts:
     arrays: dict[str, Storage]
     sizes: dict[Sym, SizeClass]

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.codegen.gpu.builder import FALSE, TRUE, LaneBuilder, integer
 from tiledsl.codegen.gpu.lanes import Operand
+from tiledsl.frozen import frozen
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.conditions import Condition, Junction, Relation
@@ -21,7 +22,7 @@ COMPARISONS = {
 }
 
 
-@dataclass(frozen=True)
+@frozen()
 class Indices:
     """The variables in scope, and what is known of them."""
 

@@ -13,6 +13,7 @@ from dataclasses import dataclass
 from enum import Enum
 
 from tiledsl.codegen.gpu.launch import Launch
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.ops import AtomicKind, Number
 from tiledsl.ir.primitives import Primitive
@@ -33,7 +34,7 @@ class Immediate:
 Operand = Register | Immediate
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Instruction:
     """Fields named `result` and `results` are written. All other operands are read."""
 
@@ -60,7 +61,7 @@ class Special(Enum):
     BLOCK_COUNT = "block count"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ReadSpecial(Instruction):
     """Gives an `i32`. Blocks and grids have one dimension."""
 
@@ -68,7 +69,7 @@ class ReadSpecial(Instruction):
     special: Special
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class ReadWord(Instruction):
     """Gives the low bytes of one of the launch's argument words."""
 
@@ -76,7 +77,7 @@ class ReadWord(Instruction):
     word: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Compute(Instruction):
     """A core primitive, or one that the chip has an instruction for."""
 
@@ -85,7 +86,7 @@ class Compute(Instruction):
     operands: tuple[Operand, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Assign(Instruction):
     """Reads all of `sources`, then writes the variables `results`."""
 
@@ -93,7 +94,7 @@ class Assign(Instruction):
     sources: tuple[Operand, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Pack(Instruction):
     """Joins narrow values, low bits first, into a `u32`.
 
@@ -105,7 +106,7 @@ class Pack(Instruction):
     rounded: DType | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Load(Instruction):
     """Reads consecutive elements, at most 16 bytes, from an address aligned to their total size.
 
@@ -121,7 +122,7 @@ class Load(Instruction):
     """These elements are not needed again soon, so caches should drop them first."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Store(Instruction):
     address: Address
     values: tuple[Operand, ...]
@@ -129,7 +130,7 @@ class Store(Instruction):
     streaming: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Atomic(Instruction):
     """A relaxed atomic on an element of any dtype, with NumPy's meaning of its kind.
 
@@ -145,7 +146,7 @@ class Atomic(Instruction):
     when: Operand | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Shuffle(Instruction):
     """Gives `value`, of any dtype, as another lane of the warp has it. All lanes take part."""
 
@@ -156,7 +157,7 @@ class Shuffle(Instruction):
     """Read from this lane's own number xor `lane`."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Barrier(Instruction):
     """Waits until `threads` threads have come to barrier `number`, and orders their accesses."""
 
@@ -166,12 +167,12 @@ class Barrier(Instruction):
     """If false, counts as having come, and goes on."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WarpBarrier(Instruction):
     """Orders the accesses of a warp's lanes."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class If(Instruction):
     """Lanes may diverge."""
 
@@ -180,7 +181,7 @@ class If(Instruction):
     otherwise: Body = ()
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class While(Instruction):
     """Runs `body` for as long as the variable `condition` is true. It is never unrolled."""
 
@@ -188,7 +189,7 @@ class While(Instruction):
     body: Body
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Function:
     """The code of one grid."""
 

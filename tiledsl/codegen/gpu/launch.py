@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict
 from typing import Any
+
+from tiledsl.frozen import frozen
 
 MOST_BLOCKS = 2**30
 
 
-@dataclass(frozen=True)
+@frozen()
 class TensorMap:
     """A tiled view of an array for the bulk copy engine. Elements outside it read as zero."""
 
@@ -22,7 +24,7 @@ class TensorMap:
     """In bytes: 32, 64 or 128, or 0 for none."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Launch:
     """The function takes its tensor maps, by value, and then `words` arguments of 8 bytes.
 

@@ -17,9 +17,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.codegen.gpu.staged import Acquire, Fetch, Fill, Issue, Release, Stage
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.conditions import less
@@ -28,12 +29,12 @@ from tiledsl.ir.pruning import prune
 from tiledsl.ir.traversal import clone, map_regions, walk
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Commit(ops.Op):
     """Closes a group of fills, which may be empty."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Drain(ops.Op):
     """Waits until all threads are here, and all but their latest `pending` groups have landed."""
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.codegen.gpu.staged import sizes
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Coord, Expr, Sym
 from tiledsl.ir.traversal import bound_symbols, regions, use_counts, walk
@@ -13,7 +14,7 @@ from tiledsl.ir.traversal import bound_symbols, regions, use_counts, walk
 Touch = ops.Load | ops.Store | ops.Atomic
 
 
-@dataclass(frozen=True)
+@frozen()
 class Unfinished:
     """The arrays that other threads may still be reading or writing, since the last barrier."""
 

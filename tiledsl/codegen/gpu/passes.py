@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 
 from tiledsl import numerics
 from tiledsl.codegen.gpu.batching import batch_loads
@@ -20,6 +19,7 @@ from tiledsl.codegen.gpu.prefetch import prefetch, prefetch_operands, stage_misf
 from tiledsl.codegen.gpu.rows import back_and_forth
 from tiledsl.codegen.gpu.schedule.choices import GROUP_WARPS, GridSchedule
 from tiledsl.codegen.gpu.staged import verify_waits
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.simplify import simplify, written_memory
@@ -27,7 +27,7 @@ from tiledsl.ir.traversal import clone, free_symbols, free_values, walk
 from tiledsl.ir.verifier import verify_region
 
 
-@dataclass(frozen=True)
+@frozen()
 class Chip:
     """What the passes need to know of a family of GPUs."""
 
@@ -39,7 +39,7 @@ class Chip:
     """Factors come to shared memory through registers, which are loaded one iteration ahead."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Prepared:
     producer: ops.Region | None
     consumer: ops.Region

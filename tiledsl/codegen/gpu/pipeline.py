@@ -16,7 +16,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Protocol
 
 from tiledsl.codegen.backend import ALIGNMENT
@@ -43,6 +43,7 @@ from tiledsl.codegen.gpu.staged import (
     UnitDot,
     sizes,
 )  # fmt: skip
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.dtypes import DType
@@ -84,7 +85,7 @@ class Copies(Protocol):
         """Whether the matrix unit takes operands whose summed axis is not the contiguous one."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Roles:
     producer: ops.Region | None
     consumer: ops.Region

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass
 from functools import reduce
 
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.builder import LaneBuilder, integer
 from tiledsl.codegen.gpu.indices import Indices
 from tiledsl.codegen.gpu.lanes import Operand
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import i32, i64
@@ -18,7 +18,7 @@ from tiledsl.ir.expr import Atom
 from tiledsl.ir.traversal import walk
 
 
-@dataclass(frozen=True)
+@frozen()
 class Order:
     """The other axes, flattened, are cut into groups. Each runs all of `axis` before the next."""
 

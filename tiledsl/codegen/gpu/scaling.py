@@ -10,12 +10,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Container, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.codegen.gpu.unrolling import unrolled
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.dtypes import bf16, f16, f32
@@ -29,7 +30,7 @@ from tiledsl.ir.types import Value
 _LEAST_GROUP, _LONGEST_BLOCK = 64, 256
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Shared:
     """A tile that is the same along the summed axis, within each aligned `group`."""
 
@@ -38,7 +39,7 @@ class _Shared:
     """0 if it has only one element along that axis."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Quantized:
     codes: Value
     summed: int

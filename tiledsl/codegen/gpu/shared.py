@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from itertools import accumulate
 
 from tiledsl.codegen.gpu import lanes
@@ -13,6 +13,7 @@ from tiledsl.codegen.gpu.builder import TRUE, LaneBuilder, integer
 from tiledsl.codegen.gpu.lanes import Address, Operand, Register, Space
 from tiledsl.codegen.gpu.staged import Buffer
 from tiledsl.codegen.gpu.threads import Elements
+from tiledsl.frozen import frozen
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import DType, i32
 from tiledsl.ir.layout import Layout, Point, locate
@@ -75,7 +76,7 @@ def rounded_up(number: int, step: int) -> int:
     return -(-number // step) * step
 
 
-@dataclass(frozen=True)
+@frozen()
 class Shared:
     base: Operand
     dtype: DType
@@ -125,7 +126,7 @@ def predicate(flag: Operand) -> Operand | None:
     return None if flag == TRUE else flag
 
 
-@dataclass(frozen=True)
+@frozen()
 class Strided(Shared):
     """Rows along the contiguous axis, perhaps with a gap after each."""
 
@@ -181,7 +182,7 @@ def conflict_free(
     return min(compact, key=lambda o: sum(o.cycles(x, warp_size) for x in layouts), default=plain)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Swizzled(Shared):
     """Panels of 32, 64 or 128 bytes a row, as copy engines write and matrix units read them.
 

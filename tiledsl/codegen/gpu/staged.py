@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import field
 from enum import Enum
 
 from tiledsl.capability.target import MatrixUnit
 from tiledsl.errors import CompilerError
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.dtypes import DType
@@ -30,7 +31,7 @@ def sizes(shape: Shape) -> tuple[int, ...]:
     return tuple(extent.offset for extent in shape)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class PaddedAccess(ops.Access):
     """An access over a tile's whole capacity. Only loaded indices are still `guarded`."""
 
@@ -45,12 +46,12 @@ class PaddedAccess(ops.Access):
         return [item for item in (*self.index, self.mask) if isinstance(item, Value)]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Padding(ops.Map):
     """A select that changes only elements that do not exist, so it can stand in for its operand."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class UnitDot(ops.Dot):
     """A product that a matrix unit will compute."""
 
@@ -68,7 +69,7 @@ class UnitDot(ops.Dot):
         return (self.a, self.b, self.places) if self.places else (self.a, self.b)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Buffer:
     """Shared memory for one tile of rank 2."""
 
@@ -87,7 +88,7 @@ class Filler(Enum):
     LOADS = "ordinary loads by the producer's threads"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Ring:
     """A queue from the producer to the consumers. Each slot holds one tile for each buffer."""
 
@@ -96,7 +97,7 @@ class Ring:
     filler: Filler
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Fill(ops.Op):
     """The producer waits for a free slot, and starts to load it. What is left out is zero."""
 
@@ -104,7 +105,7 @@ class Fill(ops.Op):
     accesses: tuple[PaddedAccess, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Acquire(ops.Op):
     """Waits for the next slot to be full. The results live in shared memory."""
 
@@ -114,14 +115,14 @@ class Acquire(ops.Op):
     """For each tile, conditions that the copy ignored. Elements that fail one become zero."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Release(ops.Op):
     """Gives back the oldest slot that the consumers hold."""
 
     ring: Ring
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Fetch(ops.PureOp):
     """Copies a tile from shared memory to registers."""
 
@@ -129,7 +130,7 @@ class Fetch(ops.PureOp):
     source: Value
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Stage(ops.PureOp):
     """Copies a tile from registers to shared memory."""
 
@@ -143,7 +144,7 @@ class Stage(ops.PureOp):
     """Of copies that follow one another, and share a pair of barriers."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Pack(ops.PureOp):
     """Makes a tile the left operand of a matrix unit, in whole registers."""
 
@@ -151,7 +152,7 @@ class Pack(ops.PureOp):
     source: Value
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Issue(ops.Op):
     """Starts `acc + a @ b`. Until an `Await`, only another `Issue` may use the result."""
 
@@ -184,7 +185,7 @@ class Issue(ops.Op):
         return int(bool(side) == self.transposed[side])
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Await(ops.Op):
     """Waits for all but the latest `pending` issues, and gives `values` back, finished."""
 

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.builder import LaneBuilder, integer
 from tiledsl.codegen.gpu.indices import COMPARISONS, Indices
 from tiledsl.codegen.gpu.lanes import Operand
+from tiledsl.frozen import frozen
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.conditions import Compare, Condition, Junction
 from tiledsl.ir.dtypes import DType, i32
@@ -17,7 +17,7 @@ from tiledsl.ir.expr import Atom, Coord, Expr
 from tiledsl.ir.layout import Digit, Layout, Point
 
 
-@dataclass(frozen=True)
+@frozen()
 class Threads:
     b: LaneBuilder
     count: int

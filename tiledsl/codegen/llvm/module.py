@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 
 from tiledsl.codegen.llvm.types import I8, I32, PTR, Array, Pointer, Type, Value, constant
+from tiledsl.frozen import frozen
 
 Attributes = Mapping[str, str | None]
 """A keyword such as `nounwind` maps to None, and a string attribute to its value."""
@@ -24,7 +25,7 @@ def spell(attributes: Attributes) -> str:
     )
 
 
-@dataclass(frozen=True)
+@frozen()
 class Parameter:
     type: Type
     attributes: Attributes = field(default_factory=dict)

@@ -4,15 +4,15 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
+from tiledsl.frozen import frozen
 from tiledsl.ir.conversion import convert
 from tiledsl.ir.dtypes import DType, Kind, f32, f64, nf4
 
 
-@dataclass(frozen=True)
+@frozen()
 class Type:
     """`str` spells it as in an instruction."""
 
@@ -31,13 +31,13 @@ class Type:
         return Vector(self, other.count) if isinstance(other, Vector) else self
 
 
-@dataclass(frozen=True)
+@frozen()
 class Void(Type):
     def __str__(self) -> str:
         return "void"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Int(Type):
     bits: int
 
@@ -45,7 +45,7 @@ class Int(Type):
         return f"i{self.bits}"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Float(Type):
     name: str
     bits: int
@@ -58,7 +58,7 @@ class Float(Type):
         return self.name
 
 
-@dataclass(frozen=True)
+@frozen()
 class Pointer(Type):
     space: int = 0
 
@@ -70,7 +70,7 @@ class Pointer(Type):
         return f"ptr addrspace({self.space})" if self.space else "ptr"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Vector(Type):
     element: Type
     count: int
@@ -87,7 +87,7 @@ class Vector(Type):
         return f"<{self.count} x {self.element}>"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Array(Type):
     element: Type
     count: int
@@ -96,7 +96,7 @@ class Array(Type):
         return f"[{self.count} x {self.element}]"
 
 
-@dataclass(frozen=True)
+@frozen()
 class Struct(Type):
     fields: tuple[Type, ...]
 
@@ -121,7 +121,7 @@ def stored_as(dtype: DType) -> Type:
     return FLOAT if dtype is f32 else DOUBLE if dtype is f64 else Int(8 * dtype.itemsize)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Value:
     """An operand: a register, a global or a constant."""
 

@@ -6,18 +6,16 @@ import atexit
 import marshal
 import os
 import signal
-import subprocess
 import sys
-import tempfile
 import threading
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, Protocol
 
 import llvmlite
 
 from tiledsl.errors import CompilerError
+from tiledsl.frozen import frozen
 
 LLVM_VERSION: str = llvmlite.__version__
 """Belongs in the key of any cached code."""
@@ -35,7 +33,7 @@ class Machine(Protocol):
         """In LLVM's form: `+avx2,+fma`."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Compiled:
     """What was not asked for is empty."""
 
@@ -82,6 +80,10 @@ def start() -> None:
 
 class _Process:
     def __init__(self) -> None:
+        # A process whose code is all cached never needs these.
+        import subprocess
+        import tempfile
+
         program = Path(__file__).with_name("worker_main.py")
         libraries = Path(llvmlite.__file__).parent.parent
         self.jobs = 0

@@ -9,7 +9,7 @@ The bits stay where they are, and become the low digits of a float that is then 
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -17,6 +17,7 @@ import numpy as np
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.builder import LaneBuilder, integer
 from tiledsl.codegen.gpu.lanes import Compute, Immediate, Operand, Register
+from tiledsl.frozen import frozen
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import DType, Kind, bf16, f16, f32, u32
 from tiledsl.ir.primitives import INTEGERS, Elements, Primitive
@@ -42,7 +43,7 @@ PAIR_FMAS = {dtype: _pair_fma(dtype) for dtype in _PAIR_DIGITS}
 """On the two floats in each of three words."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Field:
     """The number that some bits of `word` stand for, shifted left by `shift`."""
 

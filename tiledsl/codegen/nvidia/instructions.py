@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tiledsl.codegen.gpu.coarse import flushed
 from tiledsl.codegen.gpu.lanes import Address, Instruction, Operand, Register
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.primitives import FLOATS, Primitive
 
@@ -20,20 +19,20 @@ DIV_FULL = Primitive("div.full", 2, FLOATS, np.divide)
 APPROXIMATE = (EX2, EX2_FTZ, RCP_FTZ, RSQRT, DIV_FULL)
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Elect(Instruction):
     """Gives true in one lane of the warp, which need not be the first. All lanes take part."""
 
     result: Register
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class MbarrierInit(Instruction):
     barrier: Address
     arrivals: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class MbarrierArrive(Instruction):
     """One arrival for each thread where `when` holds, which also expects `expect_bytes` more."""
 
@@ -42,7 +41,7 @@ class MbarrierArrive(Instruction):
     when: Operand | None = None
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class MbarrierWait(Instruction):
     """Waits until the phase of this parity is over. On a new barrier, parity 1 passes at once."""
 
@@ -50,7 +49,7 @@ class MbarrierWait(Instruction):
     parity: Operand
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class FenceAsyncProxy(Instruction):
     """Orders the ordinary shared writes that precede it before later uses by TMA or `wgmma`.
 
@@ -58,7 +57,7 @@ class FenceAsyncProxy(Instruction):
     """
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TmaLoad(Instruction):
     """Copies one box of a tensor map, whose `i32` corner is given innermost first."""
 
@@ -68,31 +67,31 @@ class TmaLoad(Instruction):
     barrier: Address
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TmaStore(Instruction):
     source: Address
     tensor_map: int
     corner: tuple[Operand, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TmaStoreCommit(Instruction):
     """Closes this thread's group of bulk stores."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class TmaStoreWait(Instruction):
     """Waits until all but the latest `pending` groups have read their shared memory."""
 
     pending: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class PrefetchTensorMap(Instruction):
     tensor_map: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class CopyAsync(Instruction):
     """`cp.async` of 4, 8 or 16 bytes. Only the first `valid_bytes` are read; the rest are zero."""
 
@@ -102,12 +101,12 @@ class CopyAsync(Instruction):
     valid_bytes: Operand
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class CopyAsyncCommit(Instruction):
     """Closes this thread's group of `cp.async` copies."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class CopyAsyncArrive(Instruction):
     """One arrival for each thread, made once all its earlier `cp.async` copies have landed.
 
@@ -117,12 +116,12 @@ class CopyAsyncArrive(Instruction):
     barrier: Address
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class CopyAsyncWait(Instruction):
     pending: int
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class StoreMatrix(Instruction):
     """`stmatrix.m8n8.b16` of one, two or four `u32`."""
 
@@ -131,7 +130,7 @@ class StoreMatrix(Instruction):
     transposed: bool = False
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class LoadMatrix(Instruction):
     """`ldmatrix.m8n8.b16` of one, two or four `u32`."""
 
@@ -140,7 +139,7 @@ class LoadMatrix(Instruction):
     transposed: bool = False
 
 
-@dataclass(frozen=True)
+@frozen()
 class Metadata:
     """Makes a product sparse: `a` holds the kept half of a 2:4 matrix, and `b` has twice the k."""
 
@@ -150,7 +149,7 @@ class Metadata:
     """For 16-bit factors, which two of each four lanes give their registers. Otherwise 0."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Mma(Instruction):
     """`mma.sync`: `results = a @ b + c` for m16, n8 and 32 bytes of k, by one warp.
 
@@ -172,7 +171,7 @@ class Mma(Instruction):
         return f"m{4 * len(self.results)}n8k{16 * len(self.b) // self.b_dtype.itemsize}"
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class SetMaxRegisters(Instruction):
     """`setmaxnreg`, by a whole warpgroup."""
 
@@ -180,7 +179,7 @@ class SetMaxRegisters(Instruction):
     increase: bool
 
 
-@dataclass(frozen=True)
+@frozen()
 class SharedMatrix:
     """A `wgmma` operand in shared memory: the fields of its descriptor, in bytes."""
 
@@ -193,14 +192,14 @@ class SharedMatrix:
     """M or N, not K, is contiguous."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WgmmaFence(Instruction):
     """`wgmma.fence`. No instruction that touches the variables `results` moves across it."""
 
     results: tuple[Register, ...]
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Wgmma(Instruction):
     """`results += a @ b` for m64, the `n` that `results` implies, and 32 bytes of k.
 
@@ -223,12 +222,12 @@ class Wgmma(Instruction):
         )
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WgmmaCommit(Instruction):
     """Closes the warpgroup's group of `wgmma`s."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class WgmmaWait(Instruction):
     """Waits for all but the latest `pending` groups. No use of `results` moves before it."""
 

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import dataclass
 
 from tiledsl.codegen.backend import Placement
 from tiledsl.codegen.gpu.launch import TensorMap
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 
 _ALIGNMENT = 16
 
 
-@dataclass(frozen=True)
+@frozen()
 class Geometry:
     """The arguments of `cuTensorMapEncodeTiled`, innermost axis first."""
 

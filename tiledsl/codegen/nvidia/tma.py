@@ -13,6 +13,7 @@ from tiledsl.codegen.gpu.launch import TensorMap
 from tiledsl.codegen.gpu.shared import Swizzled
 from tiledsl.codegen.gpu.staged import PaddedAccess
 from tiledsl.codegen.nvidia import instructions as nv
+from tiledsl.frozen import frozen
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.dtypes import DType, i32
 from tiledsl.ir.expr import ONE, Coord, Expr, maximum, minimum
@@ -21,7 +22,7 @@ _MAX_RANK = 5
 MAX_BOX = 256
 
 
-@dataclass(frozen=True)
+@frozen()
 class Box:
     """A tile that is a plain rectangle of its array."""
 

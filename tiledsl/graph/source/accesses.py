@@ -9,8 +9,8 @@ and can go by a copy engine. Only what is left over is computed in the kernel:
 from __future__ import annotations
 
 from collections.abc import Container, Sequence
-from dataclasses import dataclass
 
+from tiledsl.frozen import frozen
 from tiledsl.graph import indexing as ix
 from tiledsl.graph.algebra import Node, Shape
 from tiledsl.graph.partition import Partition
@@ -19,7 +19,7 @@ from tiledsl.graph.source.tiles import Axes, Tiles, tupled
 from tiledsl.ir.expr import ONE, ZERO, Apply, Coord, Expr, Monomial, Operator
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Axis:
     subscript: Expr
     size: Expr
@@ -28,7 +28,7 @@ class _Axis:
     """It is a loop variable, and the axis has its dim."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Access:
     array: str
     subscripts: list[str]

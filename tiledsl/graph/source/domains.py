@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
+from tiledsl.frozen import frozen
 from tiledsl.graph import indexing as ix
 from tiledsl.graph.algebra import Shape
 from tiledsl.ir.expr import ONE, ZERO, Apply, Coord, Expr, Operator, coords
@@ -15,7 +16,7 @@ _LEAST_RUN = 8
 """A shorter last axis would waste most of a vector, which costs more than dividing an index."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Domain:
     parts: tuple[Shape, ...]
     """Runs of axes with one role each, such as the rows and the length of a reduction."""

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
 
+from tiledsl.frozen import frozen
 from tiledsl.graph.algebra import Attention, Contract, Map, Reduce, Scan, Scatter
 from tiledsl.graph.groups import Group
 from tiledsl.graph.source import elements, products, rows
@@ -15,7 +15,7 @@ from tiledsl.ir import primitives as prim
 _MOST_WORDS = 3
 
 
-@dataclass(frozen=True)
+@frozen()
 class Form:
     title: str
     domain: Callable[[Group], Domain]

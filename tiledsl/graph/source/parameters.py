@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tiledsl.frozen import frozen
 from tiledsl.graph.algebra import Node, Shape
 from tiledsl.graph.indexing import product
 from tiledsl.ir.expr import Expr
@@ -12,7 +13,7 @@ from tiledsl.ir.expr import Expr
 _WIDTH = 100
 
 
-@dataclass(frozen=True)
+@frozen()
 class Argument:
     """A view, in elements, of the memory of `owner`."""
 
@@ -22,7 +23,7 @@ class Argument:
     strides: Shape
 
 
-@dataclass(frozen=True)
+@frozen()
 class Call:
     name: str
     source: str

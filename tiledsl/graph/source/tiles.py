@@ -5,10 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 
+from tiledsl.frozen import frozen
 from tiledsl.graph import indexing as ix
 from tiledsl.graph.algebra import Number
 from tiledsl.graph.source.code import Code
@@ -21,7 +21,7 @@ Axes = tuple[int, ...]
 _HUGE = 1e38
 
 
-@dataclass(frozen=True)
+@frozen()
 class Term:
     text: str
     axes: Axes

@@ -10,10 +10,11 @@ import functools
 import inspect
 import typing
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import TypeVar
 
 from tiledsl import graph as g
+from tiledsl.frozen import frozen
 from tiledsl.graph import Node
 from tiledsl.ir.expr import Expr, as_expr
 from tiledsl.onnx._errors import UnsupportedError
@@ -47,7 +48,7 @@ def attributes_of(operator: str) -> frozenset[str]:
     return frozenset(names)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Context:
     """All but its last two fields are shared by the nodes of a model."""
 

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import TypedDict, Unpack
 
 from tiledsl import graph as g
+from tiledsl.frozen import frozen
 from tiledsl.graph import GraphError, Node
 from tiledsl.graph import indexing as ix
 from tiledsl.graph.algebra import Number, Shape
@@ -28,7 +28,7 @@ class Window(TypedDict, total=False):
     auto_pad: str
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Sliding:
     """A `Window`, with its defaults filled in."""
 

@@ -7,13 +7,14 @@ import math
 import sys
 import weakref
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiledsl.errors import ArgumentError, DeviceError
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.types import row_major
 from tiledsl.runtime.arrays.view import DeviceApi, Library, View, from_numpy_dtype
@@ -24,7 +25,7 @@ LEGACY_STREAM = 1
 _ALLOCATION_ALIGNMENT = 256
 
 
-@dataclass(frozen=True)
+@frozen()
 class Cupy(Library):
     device: int
 
@@ -38,7 +39,7 @@ class Cupy(Library):
         return int(sys.modules["cupy"].cuda.get_current_stream(self.device).ptr)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Driver(Library):
     """Allocates for arrays whose library offers no way to."""
 

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-from dataclasses import dataclass, field
+from dataclasses import field
 from typing import Any
 
 from tiledsl.errors import ArgumentError
+from tiledsl.frozen import frozen
 from tiledsl.ir import dtypes
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.types import row_major
@@ -75,7 +76,7 @@ def capsule_contents(capsule: object) -> int:
     return int(_capsule_pointer(capsule, _capsule_name(capsule)))
 
 
-@dataclass(frozen=True)
+@frozen()
 class Namespace(Library):
     """A library that follows the array API standard."""
 

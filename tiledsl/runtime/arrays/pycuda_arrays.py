@@ -6,10 +6,11 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 from tiledsl.errors import ArgumentError
+from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.runtime.arrays.cuda_arrays import view_cuda_array
 from tiledsl.runtime.arrays.view import Library, View, is_a
@@ -33,7 +34,7 @@ def pycuda_stream(stream: Any) -> Iterator[None]:
         _stream.reset(outer)
 
 
-@dataclass(frozen=True)
+@frozen()
 class Pycuda(Library):
     device: int
     allocator: Callable[[int], object]

@@ -6,15 +6,15 @@ import functools
 import itertools
 import os
 import threading
-from dataclasses import dataclass
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from tiledsl.errors import CompilerError
+from tiledsl.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Host:
     """The plainest chip that can run this process, for code whose speed needs no more."""
 

@@ -9,11 +9,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from tiledsl import extras
 from tiledsl.errors import DeviceError
+from tiledsl.frozen import frozen
 
 
 @functools.cache
@@ -50,7 +50,7 @@ def call(name: str, *arguments: object) -> Any:
     return results[0] if results else None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Device:
     ordinal: int
     capability: tuple[int, int]

@@ -7,12 +7,12 @@ import functools
 import struct
 import threading
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 from tiledsl.codegen.backend import Captures, Code, Placement, Plan, outermost_grids
 from tiledsl.codegen.gpu.launch import Launch
 from tiledsl.codegen.nvidia.tensor_maps import Geometry
+from tiledsl.frozen import frozen
 from tiledsl.runtime.cuda import driver, tensor_maps
 
 if TYPE_CHECKING:
@@ -35,7 +35,7 @@ def load(ptx: str, launches: Sequence[Launch]) -> list[Any]:
     return functions
 
 
-@dataclass(frozen=True)
+@frozen()
 class MappedArray:
     """What a tensor map is made from."""
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 import functools
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
 from typing import Any
 
 from tiledsl import extras
 from tiledsl.errors import DeviceError
+from tiledsl.frozen import frozen
 
 
 @functools.cache
@@ -41,7 +41,7 @@ def call(name: str, *arguments: object) -> Any:
     return results[0] if results else None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Device:
     ordinal: int
     chip: str

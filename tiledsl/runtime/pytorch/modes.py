@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import sys
-from dataclasses import dataclass
+
+from tiledsl.frozen import frozen
 
 
-@dataclass(frozen=True)
+@frozen()
 class Mode:
     """It is a global of one of torch's modules, which machine code can read in nanoseconds."""
 

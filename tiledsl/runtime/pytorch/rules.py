@@ -5,16 +5,16 @@ from __future__ import annotations
 import inspect
 import itertools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
 
 from tiledsl.errors import ArgumentError
 from tiledsl.frontend import Definition
 from tiledsl.frontend.signature import ArrayParameter, Signature, TypeVariable
+from tiledsl.frozen import frozen
 from tiledsl.ir.types import Role
 from tiledsl.runtime.scalars import describe
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Rule:
     fn: Callable[..., object]
     outputs: tuple[str, ...]

@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 from tiledsl.capability import Target
 from tiledsl.check.shards import NoSplit, Split, find_splits
 from tiledsl.frontend import Binding, Definition
 from tiledsl.frontend.signature import Signature
+from tiledsl.frozen import frozen
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.expr import Sym
 from tiledsl.runtime.arguments import Forecast
@@ -19,7 +20,7 @@ from tiledsl.runtime.preconditions import where_values
 from tiledsl.runtime.stages import proved_kernel
 
 
-@dataclass(frozen=True)
+@frozen()
 class Cut:
     """A split along actual axes. That of a `*X` gives a cut for each axis that it stands for."""
 

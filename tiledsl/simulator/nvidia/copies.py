@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 import numpy as np
 
 from tiledsl.codegen.gpu.lanes import Space
 from tiledsl.codegen.nvidia import instructions as ptx
+from tiledsl.frozen import frozen
 from tiledsl.simulator.block import Block, Group
 from tiledsl.simulator.clocks import NEVER, Indices
 from tiledsl.simulator.faults import SimulationError, require
@@ -15,7 +14,7 @@ from tiledsl.simulator.nvidia import mbarriers
 from tiledsl.simulator.program import File, Mask, Program, Step, decode
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Copies:
     """One copy for each of `threads`."""
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 from tiledsl import graph as g
+from tiledsl.frozen import frozen
 from tiledsl.graph import Node
 from tiledsl.graph import indexing as ix
 from tiledsl.graph.algebra import Number, Shape, Size
@@ -19,7 +19,7 @@ from tiledsl.torch._lowerings.table import Result, Sizes, aten, for_each_axis, l
 _NOWHERE = 1 << 62
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Pool:
     window: Sizes
     strides: Sizes

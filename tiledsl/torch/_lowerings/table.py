@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import torch
 
 from tiledsl import graph as g
+from tiledsl.frozen import frozen
 from tiledsl.graph.algebra import Operand, Shape
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.expr import Expr
@@ -20,7 +20,7 @@ aten, prims = torch.ops.aten, torch.ops.prims
 FROM_TORCH: dict[Any, DType] = {theirs: ours for ours, theirs in TO_TORCH.items()}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Result:
     """What torch says that an operation gives. What a lowering returns is cast to it."""
 

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 
 from tiledsl.capability import WGMMA, Target
 from tiledsl.codegen.gpu.programs import Order
+from tiledsl.frozen import frozen
 from tiledsl.ir.expr import Sym
 
 GROUP_WARPS = 4
@@ -15,7 +16,7 @@ _BLOCK_OVERHEAD = 1024
 """The shared memory that the driver keeps for each block."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Prediction:
     seconds: float = 0
     parts: dict[str, float] = field(default_factory=dict)
@@ -26,7 +27,7 @@ class Prediction:
     moved_bytes: float = 0
 
 
-@dataclass(frozen=True)
+@frozen()
 class GridSchedule:
     warps: int
     """Without those of the producer."""
@@ -56,13 +57,13 @@ class GridSchedule:
         return None
 
 
-@dataclass(frozen=True)
+@frozen()
 class Schedule:
     blocks: dict[Sym, int]
     grids: tuple[GridSchedule, ...]
 
 
-@dataclass(frozen=True)
+@frozen()
 class Registers:
     """How many each thread has."""
 

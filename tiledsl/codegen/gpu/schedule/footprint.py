@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property
 
 from tiledsl.capability import ASYNC_COPY, TMA, Home
@@ -19,6 +19,7 @@ from tiledsl.codegen.gpu.schedule.choices import (
 )  # fmt: skip
 from tiledsl.codegen.gpu.schedule.work import Setting, Sizing
 from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Expr
 from tiledsl.ir.traversal import results
@@ -40,7 +41,7 @@ _LEAN_REGISTERS = 48
 _FULL_ENOUGH = 0.9
 
 
-@dataclass(frozen=True)
+@frozen()
 class Fit:
     schedule: GridSchedule
     shared_bytes: int

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from bisect import bisect_left
 from collections.abc import Iterator
-from dataclasses import dataclass, field, replace
+from dataclasses import field, replace
 from functools import lru_cache
 
 from tiledsl.capability import ASYNC_COPY, Home, Target
@@ -15,6 +15,7 @@ from tiledsl.codegen.gpu.schedule.timing import product_time
 from tiledsl.codegen.gpu.schedule.work import Setting, Work
 from tiledsl.codegen.gpu.shared import rounded_up
 from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
 
@@ -30,7 +31,7 @@ _ROUGH_DEPTH = 128
 _MOST_BLOCKINGS = 256
 
 
-@dataclass(frozen=True)
+@frozen()
 class Candidate:
     blocks: dict[Sym, int]
     schedule: GridSchedule
@@ -81,7 +82,7 @@ def quickest(setting: Setting) -> Candidate | None:
     )
 
 
-@dataclass(frozen=True)
+@frozen()
 class _Question:
     text: str
     work: Work

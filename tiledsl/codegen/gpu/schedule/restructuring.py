@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -21,6 +21,7 @@ from tiledsl.codegen.gpu.schedule.work import Setting, work_of
 from tiledsl.codegen.gpu.splitting import split_sum
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.codegen.gpu.swapping import can_mirror, mirrored
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
 from tiledsl.ir.traversal import map_regions, rewrite
@@ -34,7 +35,7 @@ _SHARE, _WORTH_A_LAUNCH = 32 * 1024, 256 * 1024
 """In bytes: the least that a part loads, and what one core loads while a second grid starts."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Structure:
     whole: tuple[Sym, ...] = ()
     """The block sizes whose loops run once, over their whole range."""

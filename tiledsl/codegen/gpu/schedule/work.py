@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 from tiledsl.capability import ASYNC_COPY, Target
@@ -17,6 +17,7 @@ from tiledsl.codegen.gpu.origins import origins
 from tiledsl.codegen.gpu.padding import granules
 from tiledsl.codegen.gpu.programs import Order
 from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Expr, Sym
 from tiledsl.ir.primitives import CAST
@@ -29,14 +30,14 @@ _UNKNOWN_COUNT, _UNKNOWN_LENGTH = 8, 2048
 """The guesses for a loop whose bounds are loaded: over steps, and over blocks."""
 
 
-@dataclass(frozen=True)
+@frozen()
 class Step:
     op: ops.Op
     loops: tuple[ops.Range | None, ...]
     """The loops around it, within a program."""
 
 
-@dataclass(frozen=True, eq=False)
+@frozen(eq=False)
 class Work:
     grids: tuple[ops.Grid, ...]
     """The grid, and those nested in it."""
@@ -161,7 +162,7 @@ def _symbols(access: ops.Access) -> set[Sym]:
     return {s for each in access.index if isinstance(each, Expr) for s in each.symbols}
 
 
-@dataclass(frozen=True)
+@frozen()
 class Setting:
     """One grid, with all that its schedule is chosen for."""
 

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from tiledsl.ir.conditions import at_most
@@ -88,27 +90,42 @@ def _keys(tile: Tile) -> Tile:
     return where(tile != tile, greatest, where(bits < 0, -(bits & greatest), bits))
 
 
-@func
 def _bitonic_order(keys: Tile, axis: int) -> Tile:
-    """A bitonic network in which every comparison points upward.
+    """A key of up to 32 bits shares a word with its place, so that only one tile has to move."""
+    places = expanded(places_along(keys, axis), keys.extents)
+    if keys.dtype.bits > 32:
+        return _bitonic(keys, places, axis)[1]
+    # Unsigned keys must leave the sign alone.
+    words = (astype(keys, i64) << 31) | astype(places, i64)
+    return astype(_bitonic(words, None, axis)[0] & integer_range(i32)[1], i32)
+
+
+@func
+def _bitonic(keys: Tile, ties: Tile | None, axis: int) -> tuple[Tile, Any]:
+    """A bitonic network in which every comparison points upward. Without `ties`, no keys are equal.
 
     So the elements that a power of two would add are never moved, and need not exist.
     """
     here, count = places_along(keys, axis), astype(keys.shape[axis], i32)
-    order = expanded(here, keys.extents)
     run = 1
     while run < count:
         gap = run
         while gap > 0:
             there = here ^ (2 * run - 1 if gap == run else gap)
             there = where(there < count, there, here)
-            other_keys, other_order = _taken(keys, there, axis), _taken(order, there, axis)
-            less = (other_keys < keys) | ((other_keys == keys) & (other_order < order))
-            swap = less == (here < there)
-            keys, order = where(swap, other_keys, keys), where(swap, other_order, order)
+            others = _taken(keys, there, axis)
+            if ties is None:
+                swap = (others < keys) == (here < there)
+            else:
+                other_ties = _taken(ties, there, axis)
+                swap = ((others < keys) | ((others == keys) & (other_ties < ties))) == (
+                    here < there
+                )
+                ties = where(swap, other_ties, ties)
+            keys = where(swap, others, keys)
             gap //= 2
         run *= 2
-    return order
+    return keys, ties
 
 
 @func

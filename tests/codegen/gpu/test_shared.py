@@ -1,7 +1,9 @@
 import numpy as np
+from gpu_plans import functions_of, innermost_loops, of_kind
 
 import tiledsl as tile
 from tiledsl import In, Out, f16, f32
+from tiledsl.codegen.gpu import lanes
 
 M, N, K = tile.dims("M N K")
 
@@ -22,3 +24,17 @@ def test_a_tile_read_from_shared_memory_by_columns_can_be_carried_through_a_loop
     last = np.zeros((64, 128), np.float16).T
     keeping_a_factor.on("sm_90", simulate=True)(a, np.ones((128, 32), np.float16), last=last)
     np.testing.assert_array_equal(last, a[:, 64:])
+
+
+def test_the_steps_of_a_sort_give_neighbouring_elements_to_neighbouring_lanes():
+    N = tile.dims("N")
+
+    @tile.kernel
+    def ordered(x: In[f32, N], y: Out[f32, N]):
+        for _ in tile.grid(1):
+            y[:] = tile.sort(x[:])
+
+    (function,) = functions_of(ordered, np.empty(2048, np.float32))
+    (step,) = innermost_loops(function.body, lanes.Barrier)
+    assert len(of_kind(step, lanes.Barrier)) == 2
+    assert {len(store.values) for store in of_kind(step, lanes.Store)} == {1}

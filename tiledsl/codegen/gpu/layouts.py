@@ -1,6 +1,6 @@
 """Chooses a layout for every tile that lives in registers.
 
-Products anchor layouts, then scans across rows, and then memory accesses, the largest first.
+Products anchor layouts, then scans across rows and sorts, then memory accesses, the largest first.
 Each anchor spreads as far as it can without moving data. Where two meet, lowering converts through
 shared memory. Tiles that are computed from positions alone get no layout: they are recomputed in
 whichever one is asked for.
@@ -247,6 +247,12 @@ def assign_layouts(region: ops.Region, facts: Facts, threads: int, warp: int) ->
             columns = _in_columns(sizes(op.results[0].shape), op.axis, threads, warp)
             graph.spread([(op.results[0], columns)])
 
+    # Lanes that fetch neighbouring elements from shared memory meet in no bank.
+    for op in (op for loop in every if isinstance(loop, ops.Loop) for op in walk(loop.body)):
+        if isinstance(op, ops.View) and _permutes_rows(op):
+            shape = sizes(op.result.shape)
+            graph.spread([(op.result, coalesced(shape, len(shape) - 1, 1, threads, warp))])
+
     accesses = [op for op in every if isinstance(op, ops.Load | ops.Store | ops.Atomic)]
     seeds: list[tuple[Node, Shape, ops.Access | None]] = [
         (op if isinstance(op, ops.Store) else op.result, op.access.shape, op.access)
@@ -260,6 +266,11 @@ def assign_layouts(region: ops.Region, facts: Facts, threads: int, warp: int) ->
             plain = coalesced(sizes(shape), len(shape) - 1, 4, threads, warp)
             graph.spread([(node, access_layout(access, facts, threads, warp) if access else plain)])
     return graph.layouts
+
+
+def _permutes_rows(view: ops.View) -> bool:
+    """Whether it moves elements along the last axis as data says, like each step of a sort."""
+    return view.result.shape == view.source.shape != () and isinstance(view.index[-1], Value)
 
 
 def _precedence(node: Node, shape: Shape) -> tuple[int, int]:

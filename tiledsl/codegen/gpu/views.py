@@ -14,7 +14,7 @@ from tiledsl.codegen.gpu.staged import sizes
 from tiledsl.codegen.gpu.threads import Positions
 from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
-from tiledsl.ir.dtypes import i32
+from tiledsl.ir.dtypes import i32, u32
 from tiledsl.ir.expr import Expr, as_expr
 from tiledsl.ir.layout import Point
 from tiledsl.ir.types import Value
@@ -63,7 +63,7 @@ def _through_shared(ctx: Context, op: ops.View) -> Tile:
             for s in op.index
         )
         clamped = [
-            b.compute(prim.MINIMUM, b.compute(prim.MAXIMUM, index, 0), size - 1)
+            b.cast(b.compute(prim.MINIMUM, b.cast(index, u32), size - 1), i32)
             if size > 1
             else integer(0, i32)
             for index, size in zip(indices, source.shape, strict=True)

@@ -94,7 +94,7 @@ def _bitonic_order(keys: Tile, axis: int) -> Tile:
     """A key of up to 32 bits shares a word with its place, so that only one tile has to move."""
     places = expanded(places_along(keys, axis), keys.extents)
     if keys.dtype.bits > 32:
-        return _bitonic(keys, places, axis)[1]
+        return astype(_bitonic(keys, places, axis)[1], i32)
     # Unsigned keys must leave the sign alone.
     words = (astype(keys, i64) << 31) | astype(places, i64)
     return astype(_bitonic(words, None, axis)[0] & integer_range(i32)[1], i32)

@@ -4,10 +4,10 @@ from typing import TypeVar
 
 import numpy as np
 import pytest
-from gpu_plans import functions_of, of_kind, on_hopper
+from gpu_plans import blank, functions_of, of_kind, on_hopper
 
 import tiledsl as tile
-from tiledsl import In, InOut, Out, f32, f64, i32, i64
+from tiledsl import In, InOut, Out, f32, f64, i32, i64, kernels
 from tiledsl.codegen.gpu import lanes
 
 N, V = tile.dims("N V")
@@ -67,3 +67,10 @@ def test_only_a_sum_whose_old_values_are_not_needed_is_tallied():
     x = np.zeros(9999, np.int32)
     assert spaces(weighted, x, x, x.copy()) == {lanes.Space.SHARED, lanes.Space.GLOBAL}
     assert spaces(tickets, x, x.copy()) == {lanes.Space.GLOBAL}
+
+
+def test_neighbouring_lanes_add_to_neighbouring_elements_of_a_row():
+    arrays = blank(4096, 1024), blank(4096, dtype=np.int32), blank(99, 1024, dtype=np.float32)
+    (function,) = functions_of(kernels.embedding_backward.schedule(m=1, d=1024), *arrays)
+    offsets = sorted({op.address.offset for op in of_kind(function.body, lanes.Atomic)})
+    assert len(offsets) > 1 and min(np.diff(offsets)) >= 32 * 4

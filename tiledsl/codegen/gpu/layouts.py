@@ -1,16 +1,16 @@
 """Chooses a layout for every tile that lives in registers.
 
-Products anchor layouts, then scans across rows and sorts, then memory accesses, the largest first.
-Each anchor spreads as far as it can without moving data. Where two meet, lowering converts through
-shared memory. Tiles that are computed from positions alone get no layout: they are recomputed in
-whichever one is asked for.
+Products anchor layouts, then scans across rows, sorts and atomics, then other accesses, the largest
+first. Each anchor spreads as far as it can without moving data. Where two meet, lowering converts
+through shared memory. Tiles that are computed from positions alone get no layout: they are
+recomputed in whichever one is asked for.
 """
 
 from __future__ import annotations
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from fractions import Fraction
 
 from tiledsl.capability import Home, MatrixUnit
@@ -247,11 +247,8 @@ def assign_layouts(region: ops.Region, facts: Facts, threads: int, warp: int) ->
             columns = _in_columns(sizes(op.results[0].shape), op.axis, threads, warp)
             graph.spread([(op.results[0], columns)])
 
-    # Lanes that fetch neighbouring elements from shared memory meet in no bank.
-    for op in (op for loop in every if isinstance(loop, ops.Loop) for op in walk(loop.body)):
-        if isinstance(op, ops.View) and _permutes_rows(op):
-            shape = sizes(op.result.shape)
-            graph.spread([(op.result, coalesced(shape, len(shape) - 1, 1, threads, warp))])
+    for value, axis in _taken_singly(every, facts):
+        graph.spread([(value, coalesced(sizes(value.shape), axis, 1, threads, warp))])
 
     accesses = [op for op in every if isinstance(op, ops.Load | ops.Store | ops.Atomic)]
     seeds: list[tuple[Node, Shape, ops.Access | None]] = [
@@ -268,9 +265,21 @@ def assign_layouts(region: ops.Region, facts: Facts, threads: int, warp: int) ->
     return graph.layouts
 
 
-def _permutes_rows(view: ops.View) -> bool:
-    """Whether it moves elements along the last axis as data says, like each step of a sort."""
-    return view.result.shape == view.source.shape != () and isinstance(view.index[-1], Value)
+def _taken_singly(every: Sequence[ops.Op], facts: Facts) -> Iterator[tuple[Value, int]]:
+    """Tiles that go to or from memory one element at a time, and the axis that is adjacent there.
+
+    Neighbouring lanes should hold neighbouring elements: atomics then fill whole sectors, and
+    the steps of a sort meet in no bank.
+    """
+    looped = {op for loop in every if isinstance(loop, ops.Loop) for op in walk(loop.body)}
+    for op in every:
+        match op:
+            case ops.Atomic(result, _, access):
+                if (axis := contiguous_axis(access, facts)) is not None:
+                    yield result, axis
+            case ops.View(result, source, (*_, Value())) if op in looped:
+                if result.shape == source.shape:
+                    yield result, result.rank - 1
 
 
 def _precedence(node: Node, shape: Shape) -> tuple[int, int]:

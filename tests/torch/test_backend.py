@@ -270,6 +270,40 @@ def test_a_convolutional_net_has_eagers_gradients_and_running_statistics(device)
     assert_close(*([each.grad for each in net.parameters()] for net in (ours, model)))
 
 
+def separable():
+    """Its layers run by taps, and with channels innermost in plain and in grouped windows."""
+    return nn.Sequential(
+        nn.Conv2d(16, 32, 3, padding=1),
+        nn.Conv2d(32, 32, (3, 5), 2, (2, 1), (2, 1), groups=32),
+        nn.MaxPool2d(3, 2, 1),
+        nn.Conv2d(32, 4, (2, 3), groups=2),
+    )
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@torch.no_grad()
+def test_windows_are_right_by_taps_and_by_products(device):
+    model, x = separable(), torch.randn(2, 16, 13, 18)
+    expected = model(x)
+    assert_close(strictly(model.to(device))(x.to(device)).cpu(), expected, 2e-3)
+
+
+@torch.no_grad()
+def test_the_gpus_code_for_windows_agrees_in_the_simulator():
+    model, x = separable(), torch.randn(2, 16, 9, 14)
+    expected = model(x)
+    assert_close(strictly(model.bfloat16(), simulate="sm_90")(x.bfloat16()).float(), expected, 5e-2)
+
+
+@torch.no_grad()
+def test_a_filter_for_each_channel_needs_no_product_and_no_copy_of_its_windows():
+    x = torch.randn(2, 32, 20, 20)
+    report = tile.torch.report(nn.Conv2d(32, 32, 7, groups=32), x)
+    sources = "".join(kernel.source for kernel in report.kernels)
+    assert "tile.dot" not in sources and "tile.sum" not in sources
+    assert report.buffer_bytes <= x.nbytes
+
+
 @torch.no_grad()
 def test_the_gpus_code_for_a_block_agrees_in_the_simulator():
     block, x = Block(32), torch.randn(2, 20, 32)

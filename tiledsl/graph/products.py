@@ -6,6 +6,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tiledsl.graph import indexing as ix
+from tiledsl.graph import reductions
 from tiledsl.graph.algebra import (
     Attention,
     Contract,
@@ -18,7 +19,7 @@ from tiledsl.graph.algebra import (
     Size,
     View,
 )
-from tiledsl.graph.maps import equal, index_of, mapped, where
+from tiledsl.graph.maps import cast, equal, index_of, mapped, where, widened
 from tiledsl.graph.selections import padded_view
 from tiledsl.graph.views import (
     broadcast_shapes,
@@ -38,6 +39,7 @@ from tiledsl.ir.dtypes import bf16, bool_, f16, f32, f64
 from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, coords
 
 _FACTORS = (f16, bf16, f32, f64)
+_VECTOR = 16
 
 
 def matmul(a: Node, b: Node, tf32: bool = False) -> Node:
@@ -99,11 +101,25 @@ def convolution(
         raise GraphError(f"{x} cannot be convolved with {weight} in {groups} groups")
     patches = windows(x, weight.shape[2:], strides, padding, dilations)
     pixels = (x.shape[0], *patches.shape[2 : x.rank])
-    depth, filters = ix.product(weight.shape[1:]), weight.shape[0]
-    rows = reshape(moveaxis(patches, 1, x.rank - 1), (ix.product(pixels), groups, depth))
+    patches, (filters, channels, *taps) = moveaxis(patches, 1, x.rank - 1), weight.shape
+    if groups > 1 and filters == x.shape[1] and channels == ONE:
+        # Each channel has a filter of its own, so there is nothing for a matrix unit to share.
+        products = widened(patches) * widened(reshape(weight, (filters, *taps)))
+        return moveaxis(cast(reductions.sum(products, range(x.rank, patches.rank)), x.dtype), -1, 1)
+    count, depth = ix.product(pixels), ix.product(weight.shape[1:])
+    patches = reshape(patches, (*pixels, groups, channels, *taps))
+    if _are_channels_innermost(count, filters, channels):
+        patches, weight = moveaxis(patches, x.rank, -1), moveaxis(weight, 1, -1)
+    rows = reshape(patches, (count, groups, depth))
     columns = transpose(reshape(weight, (groups, ix.floordiv(filters, ONE * groups), depth)))
     sums = matmul(moveaxis(rows, 1, 0), columns)
     return moveaxis(reshape(moveaxis(sums, 0, 1), (*pixels, filters)), -1, 1)
+
+
+def _are_channels_innermost(pixels: Expr, filters: Expr, channels: Expr) -> bool:
+    """Windows are then copied in whole vectors, but the filters must be copied too."""
+    is_wide = (channels.constant or 0) >= _VECTOR
+    return is_wide and (pixels.constant is None or pixels.constant >= (filters.constant or 0))
 
 
 def transposed_convolution(

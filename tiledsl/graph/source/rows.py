@@ -20,6 +20,7 @@ from tiledsl.ir.primitives import Primitive
 
 _FUNCTIONS = {prim.ADD: "sum", prim.MUL: "prod", prim.MAXIMUM: "max", prim.MINIMUM: "min"}
 _SIGNS = {prim.ADD: "+", prim.MUL: "*"}
+_MOST_TAPS = 11
 
 
 def _running_dtype(primitive: Primitive, dtype: DType) -> DType:
@@ -32,12 +33,25 @@ def _name_axes(body: Body) -> tuple[Axes, list[int]]:
     """Gives the axes of a tile with an element for each row, and those of a row's loops."""
     outer, inner = body.domain.axes(0), body.domain.axes(1)
     looped = [axis for axis in outer if body.domain.shape[axis] != ONE]
-    rows = (row_axis(body.domain, looped),) if looped else ()
-    body.spans = [*rows, inner[-1]]
+    rows: Axes = (row_axis(body.domain, looped),) if looped else ()
+    along: Axes = (inner[-1],)
+    if _is_window(body, looped):
+        rows, along = (row_axis(body.domain, looped[:-1]), looped[-1]), ()
+    body.spans = [*rows, *along]
     for axis, name in zip(reversed(body.spans), "nm", strict=False):
         body.name(axis, name)
     body.name_others(outer, "i")
-    return rows, [*body.name_others(inner, "j"), inner[-1]]
+    return rows, [*body.name_others(inner, "j"), *along]
+
+
+def _is_window(body: Body, outer: list[int]) -> bool:
+    """Whether a row is a few taps that lie apart. Tiles then run across rows, one tap at a time."""
+    domain, inner = body.domain, body.domain.axes(1)
+    is_short = (domain.shape[inner[-1]].constant or _MOST_TAPS + 1) <= _MOST_TAPS
+    has_neighbours = any(axis in domain.adjacent for axis in outer) or len(inner) > 1
+    plain = all(not m.locates for m in body.group.members if isinstance(m, Reduce))
+    is_reduced = isinstance(body.group.anchor, Reduce) and plain
+    return is_reduced and is_short and has_neighbours and len(outer) > 1
 
 
 def reduction_domain(group: Group) -> Domain:
@@ -108,10 +122,11 @@ def _accumulate(body: Body, node: Reduce, running: Term) -> None:
         term = body.cast(term, node.source.dtype)
     block = body.spread(body.cast(term, running.dtype), tuple(body.spans)).text
     function, axis = _FUNCTIONS[primitive], len(running.axes)
+    reduced = f"tile.{function}({block}, axis={axis})" if axis < len(body.spans) else block
     if primitive in _SIGNS:
-        body.code.add(f"{name} {_SIGNS[primitive]}= tile.{function}({block}, axis={axis})")
+        body.code.add(f"{name} {_SIGNS[primitive]}= {reduced}")
         return
-    extreme = body.code.temporary(f"tile.{function}({block}, axis={axis})")
+    extreme = body.code.temporary(reduced)
     if node.locates:
         is_better = f"({extreme} {'>' if primitive is prim.MAXIMUM else '<'} {name})"
         if running.dtype.is_float:

@@ -24,6 +24,16 @@ def contiguous_axis(access: ops.Access, facts: Facts) -> int | None:
     return max((axis for axis in axes if access.shape[axis].constant != 1), default=None)
 
 
+def skips_elements(access: ops.Access, facts: Facts) -> bool:
+    """Whether it takes only some of those along its contiguous axis, as `x[::2]` does."""
+    axis, unit_axis = contiguous_axis(access, facts), facts.arrays[access.array.name].unit_axis
+    subscript = None if unit_axis is None else access.index[unit_axis]
+    if axis is None or not isinstance(subscript, Expr):
+        return False
+    parts = subscript.split(Coord(axis))
+    return parts is not None and parts[0].constant not in (1, -1)
+
+
 def beyond_edges(
     access: PaddedAccess, conditions: tuple[Condition, ...], bounds: Bounds
 ) -> tuple[Condition, ...]:

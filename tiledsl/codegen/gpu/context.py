@@ -8,12 +8,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 
+from tiledsl.codegen.gpu.assignment import Node
 from tiledsl.codegen.gpu.builder import LaneBuilder
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.indices import Indices
 from tiledsl.codegen.gpu.journal import Journal
 from tiledsl.codegen.gpu.lanes import Immediate, Instruction, Operand
-from tiledsl.codegen.gpu.layouts import Node, coalesced, fitted, viewed
+from tiledsl.codegen.gpu.layouts import coalesced, fitted, viewed
 from tiledsl.codegen.gpu.shared import Allocator, Shared, conflict_free
 from tiledsl.codegen.gpu.staged import sizes
 from tiledsl.codegen.gpu.threads import Elements, Positions, Threads

@@ -1,34 +1,20 @@
-"""Chooses a layout for every tile that lives in registers.
-
-Products anchor layouts, then scans across rows, sorts and atomics, then other accesses, the largest
-first. Each anchor spreads as far as it can without moving data. Where two meet, lowering converts
-through shared memory. Tiles that are computed from positions alone get no layout: they are
-recomputed in whichever one is asked for.
-"""
+"""The layouts that suit an access, a product or a view."""
 
 from __future__ import annotations
 
 import math
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Sequence
 from fractions import Fraction
 
 from tiledsl.capability import Home, MatrixUnit
 from tiledsl.codegen.backend import ALIGNMENT
-from tiledsl.codegen.gpu.accesses import contiguous_axis
+from tiledsl.codegen.gpu.accesses import contiguous_axis, skips_elements
 from tiledsl.codegen.gpu.facts import Facts
-from tiledsl.codegen.gpu.origins import origins
-from tiledsl.codegen.gpu.staged import Await, Fetch, Fill, Issue, Pack, Stage, sizes
+from tiledsl.codegen.gpu.staged import Issue, sizes
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Apply, Coord, Expr, Operator, Sym
-from tiledsl.ir.layout import Digit, Layout, count
-from tiledsl.ir.simplify import permutation
-from tiledsl.ir.traversal import definitions, operands, results, walk
-from tiledsl.ir.types import Shape, Value
-
-Node = Value | ops.Store | ops.Access
-"""A store has a layout too, and so has a ring's copy. Their operands are brought to it."""
-_Edge = Callable[[Layout], Layout | None]
+from tiledsl.ir.layout import Digit, Layout
+from tiledsl.ir.types import Shape
 
 
 def fitted(layout: Layout, shape: Shape) -> Layout:
@@ -131,26 +117,19 @@ def _prime_factors(number: int) -> list[int]:
     return [] if smallest is None else [smallest, *_prime_factors(number // smallest)]
 
 
+def likely_vector(access: ops.Access, facts: Facts) -> int:
+    is_dense = facts.arrays[access.array.name].aligned and not skips_elements(access, facts)
+    return ALIGNMENT // access.array.dtype.itemsize if is_dense else 1
+
+
 def access_layout(access: ops.Access, facts: Facts, threads: int, warp: int) -> Layout:
-    aligned = facts.arrays[access.array.name].aligned
-    vector = ALIGNMENT // access.array.dtype.itemsize if aligned else 1
+    vector = likely_vector(access, facts)
     return coalesced(sizes(access.shape), contiguous_axis(access, facts), vector, threads, warp)
 
 
 def is_across(scan: ops.Scan) -> bool:
     """Whether it runs across the rows of its tiles, so that each thread can take whole columns."""
     return any(extent != ONE for extent in scan.operands[0].shape[scan.axis + 1 :])
-
-
-def _in_columns(shape: Sequence[int], axis: int, threads: int, warp: int) -> Layout:
-    """Only the threads that the other axes leave idle share `axis`, each with one run of it."""
-    across = coalesced([*shape[:axis], 1, *shape[axis + 1 :]], len(shape) - 1, 4, threads, warp)
-    run = -(-shape[axis] // count(digit for digit in across.digits if digit.axis is None))
-    digits = []
-    for digit in across.digits:
-        digits.append(Digit(digit.size, axis, run) if digit.axis is None else digit)
-        run *= digit.size if digit.axis is None else 1
-    return Layout(tuple(digits))
 
 
 def product_split(
@@ -190,179 +169,3 @@ def product_layouts(issue: Issue, threads: int) -> tuple[Layout, Layout]:
         ),
         Layout((*unit.a_fragment.threads.digits, stacked, Digit(across), copies)),
     )
-
-
-def _register_block(shape: Sequence[int], threads: int, warp: int) -> Layout:
-    """For multiply-adds: each thread holds a block, so that it loads little for each of them."""
-    *_, rows, columns = shape
-    if len(shape) > 2 or rows % 16 or columns % 32 or threads % warp or warp != 32:
-        return coalesced(shape, len(shape) - 1, 4, threads, warp)
-    warps = threads // warp
-    across = math.gcd(columns // 32, warps, max(columns // 64, 1))
-    return Layout(
-        (Digit(8, 1, 4), Digit(4, 0, 1), Digit(across, 1, 32), Digit(warps // across, 0, 4))
-    )
-
-
-def recomputed(region: ops.Region) -> set[Value]:
-    """The tiles that depend on nothing but positions and scalars."""
-    found: set[Value] = set()
-    for op in walk(region):
-        is_cheap = isinstance(op, ops.Constant | ops.Index | ops.Holds | ops.Map) or (
-            isinstance(op, ops.View) and (permutation(op) is not None or not op.source.shape)
-        )
-        if is_cheap and all(value in found or not value.shape for value in operands(op)):
-            found.update(value for value in results(op) if value.shape)
-    return found
-
-
-def assign_layouts(region: ops.Region, facts: Facts, threads: int, warp: int) -> dict[Node, Layout]:
-    graph = _Graph(recomputed(region))
-    every = list(walk(region))
-    for op in every:
-        graph.connect(op)
-
-    anchors: list[tuple[Node, Layout]] = []
-    for op in every:
-        if isinstance(op, Issue):
-            acc, left = product_layouts(op, threads)
-            anchors += [(op.result, acc), (op.a, left)]
-        elif isinstance(op, ops.Dot):
-            anchors.append((op.result, _register_block(sizes(op.result.shape), threads, warp)))
-    graph.spread(anchors)
-    graph.spread((op.source, op.layout) for op in every if isinstance(op, Stage) and op.layout)
-    made = definitions(region)
-    for op in every:
-        if isinstance(op, Stage) and any(
-            isinstance(made.get(v), Fetch) for v in origins(op.source, made)
-        ):
-            buffer = op.buffer
-            vector = ALIGNMENT // buffer.dtype.itemsize
-            graph.spread(
-                [(op.source, coalesced(buffer.shape, buffer.contiguous, vector, threads, warp))]
-            )
-
-    for op in every:
-        if isinstance(op, ops.Scan) and is_across(op):
-            columns = _in_columns(sizes(op.results[0].shape), op.axis, threads, warp)
-            graph.spread([(op.results[0], columns)])
-
-    for value, axis in _taken_singly(every, facts):
-        graph.spread([(value, coalesced(sizes(value.shape), axis, 1, threads, warp))])
-
-    accesses = [op for op in every if isinstance(op, ops.Load | ops.Store | ops.Atomic)]
-    seeds: list[tuple[Node, Shape, ops.Access | None]] = [
-        (op if isinstance(op, ops.Store) else op.result, op.access.shape, op.access)
-        for op in accesses
-    ]
-    seeds += [(a, a.shape, a) for op in every if isinstance(op, Fill) for a in op.accesses]
-    params = (param for op in every if isinstance(op, ops.Loop) for param in op.body.params)
-    seeds += [(v, v.shape, None) for v in (*(v for op in every for v in results(op)), *params)]
-    for node, shape, access in sorted(seeds, key=lambda seed: _precedence(*seed[:2])):
-        if node not in graph.layouts and node not in graph.free:
-            plain = coalesced(sizes(shape), len(shape) - 1, 4, threads, warp)
-            graph.spread([(node, access_layout(access, facts, threads, warp) if access else plain)])
-    return graph.layouts
-
-
-def _taken_singly(every: Sequence[ops.Op], facts: Facts) -> Iterator[tuple[Value, int]]:
-    """Tiles that go to or from memory one element at a time, and the axis that is adjacent there.
-
-    Neighbouring lanes should hold neighbouring elements: atomics then fill whole sectors, and
-    the steps of a sort meet in no bank.
-    """
-    looped = {op for loop in every if isinstance(loop, ops.Loop) for op in walk(loop.body)}
-    for op in every:
-        match op:
-            case ops.Atomic(result, _, access):
-                if (axis := contiguous_axis(access, facts)) is not None:
-                    yield result, axis
-            case ops.View(result, source, (*_, Value())) if op in looped:
-                if result.shape == source.shape:
-                    yield result, result.rank - 1
-
-
-def _precedence(node: Node, shape: Shape) -> tuple[int, int]:
-    """Wide stores come before their like. In the longer runs of a narrow load, each of their
-    instructions would write half of every sector, which doubles the cache's work."""
-    itemsize = node.value.dtype.itemsize if isinstance(node, ops.Store) else 0
-    return -math.prod(sizes(shape)), -(itemsize // 4)
-
-
-class _Graph:
-    """Which tile's layout follows from which."""
-
-    def __init__(self, free: set[Value]) -> None:
-        self.free = free
-        self.layouts: dict[Node, Layout] = {}
-        self._edges: dict[Node, list[tuple[Node, _Edge]]] = {}
-
-    def spread(self, anchors: Iterable[tuple[Node, Layout]]) -> None:
-        queue = deque(anchors)
-        while queue:
-            node, layout = queue.popleft()
-            if node in self.layouts or node in self.free:
-                continue
-            self.layouts[node] = layout
-            for other, follow in self._edges.get(node, ()):
-                if other not in self.layouts and (followed := follow(layout)):
-                    queue.append((other, followed))
-
-    def _edge(self, source: Node, target: Node, follow: _Edge) -> None:
-        self._edges.setdefault(source, []).append((target, follow))
-
-    def _fit(self, whole: Node, shape: Shape, parts: Iterable[Value]) -> None:
-        """Each of `parts` is broadcast to, or reduced from, `whole`."""
-        for part in parts:
-            self._edge(whole, part, lambda layout, part=part: fitted(layout, part.shape))  # type: ignore[misc]
-            if part.shape == shape:
-                self._edge(part, whole, lambda layout: layout)
-
-    def _alike(self, *groups: Sequence[Value]) -> None:
-        for first, *others in zip(*groups, strict=False):
-            self._fit(first, first.shape, others)
-
-    def connect(self, op: ops.Op) -> None:
-        match op:
-            case ops.Map() | ops.Load() | ops.Atomic() | Pack():
-                self._fit(op.result, op.result.shape, operands(op))
-            case ops.Store(access):
-                self._fit(op, access.shape, operands(op))
-            case Fill(_, accesses):
-                for access in accesses:
-                    self._fit(access, access.shape, access.tiles)
-            case ops.Reduce(made, tiles) | ops.Scan(made, tiles):
-                self._fit(tiles[0], tiles[0].shape, (*tiles[1:], *made))
-            case ops.Dot(result, acc=acc) | Issue(result, acc=acc):
-                self._alike([result], [acc])
-            case Await(made, values):
-                self._alike(made, values)
-            case ops.Loop(made, _, inits, body):
-                self._alike(body.params, made, inits, body.yields)
-            case ops.If(made, _, then, otherwise):
-                self._alike(made, then.yields, otherwise.yields)
-            case ops.View(result, source, index):
-                self._fit(result, result.shape, (s for s in index if isinstance(s, Value)))
-                self._edge(result, source, lambda layout: viewed(op, layout))
-                self._edge(source, result, lambda layout: _view_of(op, layout))
-
-
-def _view_of(view: ops.View, source: Layout) -> Layout | None:
-    """The layout in which a view that repeats nothing leaves every element where it is."""
-    axes = [min(s.axes, default=None) if isinstance(s, Expr) else None for s in view.index]
-    if any(extent != ONE and axis not in axes for axis, extent in enumerate(view.result.shape)):
-        return None
-    digits = []
-    for digit in source.digits:
-        axis = None if digit.axis is None else axes[digit.axis]
-        if axis is None or digit.axis is None:
-            digits.append(Digit(digit.size))
-            continue
-        subscript = view.index[digit.axis]
-        parts = subscript.split(Coord(axis)) if isinstance(subscript, Expr) else None
-        slope = parts[0].offset if parts else 0
-        if slope < 1 or digit.stride % slope or axes.count(axis) > 1:
-            return None
-        digits.append(Digit(digit.size, axis, digit.stride // slope))
-    layout = Layout(tuple(digits))
-    return layout if viewed(view, layout) == source else None

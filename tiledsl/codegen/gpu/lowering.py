@@ -7,11 +7,12 @@ from contextlib import AbstractContextManager
 from dataclasses import replace
 
 from tiledsl.codegen.gpu import lanes, memory
+from tiledsl.codegen.gpu.assignment import assign_layouts, recomputed
 from tiledsl.codegen.gpu.atomics import lower_atomic
 from tiledsl.codegen.gpu.builder import TRUE
 from tiledsl.codegen.gpu.context import Context, Held, Packed, Tile
 from tiledsl.codegen.gpu.lanes import Operand, Register
-from tiledsl.codegen.gpu.layouts import assign_layouts, recomputed, viewed
+from tiledsl.codegen.gpu.layouts import viewed
 from tiledsl.codegen.gpu.ordering import Touch, Unfinished
 from tiledsl.codegen.gpu.products import lower_dot
 from tiledsl.codegen.gpu.programs import Dealer

@@ -19,6 +19,7 @@ from tiledsl.codegen.gpu.prefetch import prefetch, prefetch_operands, stage_misf
 from tiledsl.codegen.gpu.rows import back_and_forth
 from tiledsl.codegen.gpu.schedule.choices import GROUP_WARPS, GridSchedule
 from tiledsl.codegen.gpu.staged import verify_waits
+from tiledsl.codegen.gpu.strips import in_strips
 from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import Sym
@@ -70,6 +71,8 @@ def prepare(
     verify_region(region, free_values(grid), free_symbols(grid))
 
     written, ordered = written_memory(region), ordered_memory(region)
+    # Strips never meet, so their stores need no order.
+    region = in_strips(region, schedule.strip) if schedule.strip else region
     roles = split_roles(back_and_forth(region, ordered), bounds, facts, chip.copies, schedule)
     consumer = overlap_products(roles.consumer, schedule.rotates, schedule.warps == GROUP_WARPS)
     if chip.prefetches:

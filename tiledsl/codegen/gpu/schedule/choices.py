@@ -41,6 +41,8 @@ class GridSchedule:
     order: Order = field(default_factory=Order)
     rotates: bool = False
     """A product that feeds only an accumulator is put off by one iteration."""
+    strip: int = 0
+    """How many columns the epilogue takes at a time, if not all."""
     prediction: Prediction = field(default_factory=Prediction, repr=False, compare=False)
 
     def leaner(self) -> GridSchedule | None:

@@ -39,6 +39,7 @@ _ADDRESS_REGISTERS = 32
 _FRAGMENT_REGISTERS = 40
 _LEAN_REGISTERS = 48
 _FULL_ENOUGH = 0.9
+_STRIPS = (64, 32)
 
 
 @frozen()
@@ -163,6 +164,23 @@ class Footprint:
         fragments += _ADDRESS_REGISTERS * (bool(self.units) and not self.has_producer)
         return held + fragments + max(_OTHER_REGISTERS, held // 6)
 
+    def _cut(self, warps: int, allowed: int) -> tuple[int, int] | None:
+        """The widest strips in which the epilogue fits, or the narrowest, and their registers."""
+        sums, threads = self.setting.work.cut_sums, warps * self.setting.target.warp_size
+        if not (sums and self.units and self.is_asynchronous) or self._packed_words:
+            return None
+        if self.split(self.units[0], warps)[1:] != (1, 1):
+            return None
+        kept, columns = sum(map(self.sizing.bytes, sums)) // 4, self.sizing.extent(sums[0].shape[1])
+        found = None
+        for width in (width for width in _STRIPS if columns % width == 0 and columns > width):
+            # The next strip is loaded meanwhile.
+            words = kept + (self._words - kept) * 3 * width // (2 * columns)
+            found = width, self._registers(words, threads)
+            if found[1] <= allowed:
+                break
+        return found
+
     def fit(self, warps: int, resident: int) -> Fit:
         setting, target = self.setting, self.setting.target
         threads, budget = warps * target.warp_size, shared_budget(target, resident)
@@ -186,6 +204,9 @@ class Footprint:
             allowed = register_budget(target, warps, resident, self.in_bulk, rotating)
             if self.is_chained and self.is_asynchronous and rotating <= allowed.consumer:
                 schedule = replace(schedule, rotates=True, registers=rotating)
+            elif registers > allowed.consumer and (cut := self._cut(warps, allowed.consumer)):
+                strip, registers = cut
+                schedule = replace(schedule, strip=strip, registers=registers)
             spilled = max(registers - allowed.consumer, 0) + max(
                 self._producer_registers - allowed.producer, 0
             )

@@ -15,7 +15,7 @@ from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.rows import in_one_block
 from tiledsl.codegen.gpu.scaling import scale_sums
 from tiledsl.codegen.gpu.schedule.products import quickest
-from tiledsl.codegen.gpu.schedule.streaming import adjacent_blocks, streaming_schedule
+from tiledsl.codegen.gpu.schedule.streaming import adjacent_blocks, rereads, streaming_schedule
 from tiledsl.codegen.gpu.schedule.timing import LAUNCH_SECONDS
 from tiledsl.codegen.gpu.schedule.work import Setting, work_of
 from tiledsl.codegen.gpu.splitting import split_sum
@@ -142,6 +142,8 @@ def choose_structure(
 def _short_rows(setting: Setting, every: list[Setting]) -> list[Sym]:
     """The block sizes of loops along adjacent elements that one block might well cover."""
     known, limit = setting.problem.sizes, setting.target.registers_per_core // 2
+    # A row that is read only once gains nothing by crowding other blocks off its core.
+    limit //= 1 if rereads(setting.work) else 4
     others = [over for each in every for over in each.work.ranges if isinstance(over, ops.Spans)]
     in_grids = [over for each in every for grid in each.work.grids for over in grid.ranges]
 

@@ -15,7 +15,6 @@ from tiledsl.codegen.gpu.schedule.work import Setting, Sizing, Work
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Sym
 from tiledsl.numerics import Derived
-from tiledsl.schedule.sizes import capacity_for
 
 _LEAST_WARPS, _MOST_RESIDENT = 4, 8
 _BUSY_WARPS = 32
@@ -110,7 +109,7 @@ def _may_double(setting: Setting, blocks: dict[Sym, int], size: Sym) -> bool:
         widest = target.threads_per_block // target.warp_size
         idle = _BUSY_WARPS * target.cores // max(programs, 1)
         # With one wide block on each core, fewer rows compete for the cache between their passes.
-        warps = widest if _rereads(work) else min(max(idle, _LEAST_WARPS), widest // 2)
+        warps = widest if rereads(work) else min(max(idle, _LEAST_WARPS), widest // 2)
     limit = max(
         setting.pins.get("warps", warps) * target.warp_size,
         _threads_wanted(setting, setting.sized(blocks)),
@@ -153,7 +152,7 @@ def _tallies(work: Work) -> bool:
     return any(isinstance(step.op, ops.Atomic) and may_tally(step.op) for step in work.steps)
 
 
-def _rereads(work: Work) -> bool:
+def rereads(work: Work) -> bool:
     """Whether two loops read one array."""
     looped = [step for step in work.steps if step.loops]
     reads = {(s.op.access.array.memory, s.loops) for s in looped if isinstance(s.op, ops.Load)}
@@ -170,9 +169,9 @@ def _useful(setting: Setting, size: Sym) -> int:
 
     def useful(length: int) -> int:
         even = length & -length
-        if even >= _NARROWEST and length < 4 * _SMALLEST_TILE:
+        if even >= _NARROWEST_LOOPED and length < 4 * _SMALLEST_TILE:
             return even
-        return capacity_for(max(length, _FEWEST_ROWS))
+        return max(length, _FEWEST_ROWS)
 
     # A part's share of a split sum depends on which part it is.
     grids = setting.work.grids

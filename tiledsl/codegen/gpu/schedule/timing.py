@@ -5,9 +5,11 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 
+from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.schedule.choices import GROUP_WARPS, GridSchedule, Prediction
 from tiledsl.codegen.gpu.schedule.footprint import Footprint
 from tiledsl.codegen.gpu.schedule.work import Setting, Sizing
+from tiledsl.codegen.gpu.shared import BANK_BYTES, BANKS
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops
 from tiledsl.numerics import Derived
@@ -40,6 +42,7 @@ _AT_BARRIERS, _ONE_AHEAD = 1.12, 1.04
 LOAD_LATENCY = 750
 _PRODUCT, _CHAINED_ITERATION, _THIRD_GROUP = 20, 850, 170
 _SECOND_BAND, _WIDENING_ITERATION = 1100, 130
+_STRIP, _BOX_ROW = 300, 1.7
 _PROGRAM, _CHAINED_PROGRAM, _NEW_BLOCK, _CLIPPED = 600, 3600, 2500, 2500
 
 
@@ -167,7 +170,20 @@ def _loading_clocks(footprint: Footprint, schedule: GridSchedule, together: int)
         if load in setting.work.factor_loads
         and (load.result in turned or not setting.facts.arrays[load.access.array.name].aligned)
     )
-    return moved / rate + elements / _BAND_ELEMENTS * LOAD_LATENCY / together
+    # The copy engine takes as long over a narrow row of a box as over a full one.
+    rows = sum(
+        sizing.count(loops) * _box_rows(setting, sizing, load)
+        for loops, load in loads
+        if footprint.in_bulk and load in setting.work.factor_loads
+    )
+    return max(moved / rate, rows * _BOX_ROW) + elements / _BAND_ELEMENTS * LOAD_LATENCY / together
+
+
+def _box_rows(setting: Setting, sizing: Sizing, load: ops.Load) -> int:
+    """A tile is cut into panels whose width divides both its own and that of all the banks."""
+    along = contiguous_axis(load.access, setting.facts) or 0
+    length = sizing.extent(load.result.shape[along]) * load.result.dtype.itemsize
+    return sizing.loaded_bytes(load.result) // math.gcd(length, BANKS * BANK_BYTES)
 
 
 def _edge_clocks(footprint: Footprint, schedule: GridSchedule, iteration: float) -> float:
@@ -175,6 +191,8 @@ def _edge_clocks(footprint: Footprint, schedule: GridSchedule, iteration: float)
     setting, sizing = footprint.setting, footprint.sizing
     outside = _vector_clocks(setting, sizing, looped=False) * (1 if schedule.store_buffers else 4)
     clocks = outside + _PROGRAM + _NEW_BLOCK * (not schedule.persistent)
+    if schedule.strip:
+        clocks += sizing.extent(footprint.units[0].result.shape[1]) // schedule.strip * _STRIP
     if not footprint.is_chained:
         return clocks
     is_ragged = sizing.has_ragged_loop

@@ -11,12 +11,14 @@ from functools import cached_property, lru_cache
 from tiledsl.capability import ASYNC_COPY, Target
 from tiledsl.codegen.backend import Problem
 from tiledsl.codegen.gpu.accesses import SECTOR_BYTES, contiguous_axis
+from tiledsl.codegen.gpu.assignment import recomputed
 from tiledsl.codegen.gpu.facts import Facts
-from tiledsl.codegen.gpu.layouts import recomputed, spreads
+from tiledsl.codegen.gpu.layouts import spreads
 from tiledsl.codegen.gpu.origins import origins
 from tiledsl.codegen.gpu.padding import granules
 from tiledsl.codegen.gpu.programs import Order
 from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.codegen.gpu.strips import epilogue
 from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Expr, Sym
@@ -59,6 +61,15 @@ class Work:
     @cached_property
     def dots(self) -> list[ops.Dot]:
         return [step.op for step in self.steps if isinstance(step.op, ops.Dot)]
+
+    @cached_property
+    def cut_sums(self) -> list[Value]:
+        """The products that the epilogue starts from, if it can be cut into strips."""
+        tail, shapes = epilogue(self.grids[-1].body), {dot.result.shape for dot in self.dots}
+        if shapes != {op.access.shape for op in tail if isinstance(op, ops.Store)}:
+            return []
+        inside = {value for op in tail for value in results(op)}
+        return list({v for op in tail for v in operands(op) if v.shape in shapes} - inside)
 
     @cached_property
     def shapes(self) -> set[Shape]:

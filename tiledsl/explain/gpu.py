@@ -93,6 +93,8 @@ def _schedule(made: Lowered, target: Target) -> dict[str, str]:
     if rings:
         slots = ((ring.slots, sum(buffer.bytes for buffer in ring.buffers)) for ring in rings)
         facts["stages"] = ", ".join(f"{count} of {wording.size(size)}" for count, size in slots)
+    if schedule.strip:
+        facts["epilogue"] = f"in strips of {schedule.strip} columns"
     return facts
 
 

@@ -52,6 +52,7 @@ def test_a_long_sum_keeps_large_tiles_and_does_not_spill():
     arrays = blank(m, k), blank(k, n), blank(m, n), blank(n, dtype="f4"), blank(n, dtype="i4")
     schedule = schedule_of(rich, *arrays)
     assert schedule.grids[0].strip and np.prod(sorted(schedule.blocks.values())[1:]) >= 128 * 192
+    assert f"in strips of {schedule.grids[0].strip} columns" in str(rich.explain("sm_90", *arrays))
     assembled = assemble(ptx := rich.compile("sm_90", *arrays).asm)
     assert ptx.count("bar.sync") == 1 and "cp.async.bulk.tensor.2d.global" in ptx
     assert (assembled.spill_bytes, assembled.warnings) == (0, ())

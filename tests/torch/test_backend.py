@@ -1,4 +1,5 @@
 import copy
+from functools import partial
 
 import pytest
 
@@ -231,6 +232,54 @@ def test_attention_with_a_mask_and_shared_heads_is_one_kernel(mask, device):
     assert tile.torch.report(function, *on_device).launches == 1
 
 
+def attended(causal, compile=lambda function: function):
+    """Gives the gradients of queries, keys and values."""
+    attend = compile(
+        partial(functional.scaled_dot_product_attention, is_causal=causal, enable_gqa=True)
+    )
+
+    def gradients(*arrays):
+        *leaves, weights = (each.detach().requires_grad_() for each in arrays)
+        return torch.autograd.grad(attend(*leaves), leaves, weights)
+
+    return gradients
+
+
+def attention_arrays(queries, keys, groups):
+    return [
+        torch.randn(2, h, n, 16)
+        for h, n in ((4, queries), (groups, keys), (groups, keys), (4, queries))
+    ]
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("queries", "keys", "groups", "causal"),
+    [(70, 150, 2, True), (150, 70, 4, True), (33, 9, 1, False)],
+)
+def test_attention_has_eagers_gradients(device, queries, keys, groups, causal):
+    arrays = [each.bfloat16().float() for each in attention_arrays(queries, keys, groups)]
+    dtype, tolerance = (torch.float32, 1e-4) if device == "cpu" else (torch.bfloat16, 6e-2)
+    found = attended(causal, strictly)(*(each.to(device, dtype) for each in arrays))
+    assert_close([each.cpu().float() for each in found], attended(causal)(*arrays), tolerance)
+
+
+def test_the_gpus_code_for_attentions_gradients_agrees_in_the_simulator():
+    arrays = [each.bfloat16() for each in attention_arrays(70, 90, 2)]
+    found = attended(True, partial(strictly, simulate="sm_90"))(*arrays)
+    expected = attended(True)(*(each.float() for each in arrays))
+    assert_close([each.float() for each in found], expected, 6e-2)
+
+
+def test_the_gradients_of_attention_hold_no_matrix_of_weights():
+    q = torch.randn(1, 2, 1024, 16, requires_grad=True)
+    report = tile.torch.report(
+        lambda: functional.scaled_dot_product_attention(q, q * 2, q * 3).sum().backward()
+    )
+    assert any(kernel.name.startswith("gradient") for kernel in report.kernels)
+    assert report.buffer_bytes < 1024 * 1024
+
+
 def by_hand(q, k, v, seen):
     scores = (q @ k.mT / 4).masked_fill(~seen, -torch.inf)
     return scores.softmax(-1, dtype=torch.float32).to(v.dtype) @ v + q
@@ -329,3 +378,18 @@ def test_a_cuda_graph_follows_its_inputs_and_keeps_earlier_results(monkeypatch):
         assert_close(*pair)
     assert_close(*kept[0])
     assert calls.count("cuGraphLaunch") > calls.count("cuGraphInstantiate") > 0
+
+
+@pytest.mark.sweep
+@pytest.mark.parametrize("dynamic", [False, True])
+@pytest.mark.parametrize("causal", [False, True])
+@pytest.mark.parametrize("sizes", [(1, 1, 1, 1), (1, 3, 1, 40), (2, 1, 40, 1), (3, 2, 130, 67)])
+def test_attention_has_eagers_gradients_at_its_edges(sizes, causal, dynamic):
+    batch, heads, queries, keys = sizes
+    arrays = [torch.randn(batch, heads, n, 8) for n in (queries, keys, keys, queries)]
+
+    def compiled(function):
+        return strictly(lambda *leaves: function(*leaves, scale=0.3), dynamic)
+
+    eager = attended(causal, lambda function: partial(function, scale=0.3))
+    assert_close(attended(causal, compiled)(*arrays), eager(*arrays))

@@ -183,6 +183,28 @@ class Normalizer(Node):
 
 
 @frozen(eq=False, repr=False)
+class Reweighed(Node):
+    """Sums `values` by attention's weights, or by their gradients, which it computes again.
+
+    All its matrices are `[B, H, length, D]`, and it is `[B, S, H, D]`. Rows are queries and columns
+    keys, or the reverse if it `is_turned`. `totals` and `means` have an element for each query.
+
+        weights = exp(rows @ columns.T * scale - totals)
+        weights *= left @ right.T - means        # if there are `slopes = left, right, means`
+    """
+
+    rows: Node
+    columns: Node
+    values: Node
+    totals: Node
+    slopes: tuple[Node, ...]
+    scale: float
+    is_causal: bool
+    """Query `i` sees no key after `i`."""
+    is_turned: bool
+
+
+@frozen(eq=False, repr=False)
 class Scatter(Node):
     """`base`, with each `values[c]` put at, or combined into, `[subscripts[0][c], ...]`."""
 

@@ -23,6 +23,7 @@ from tiledsl.graph.algebra import (
     Node,
     Normalizer,
     Reduce,
+    Reweighed,
     Scan,
     Scatter,
     View,
@@ -99,6 +100,11 @@ class Anchoring:
                 )
             case Attention(keys=keys, values=values):
                 node = replace(node, keys=self._factor(keys), values=self._factor(values))
+            case Reweighed(columns=columns, values=values, slopes=slopes):
+                slopes = tuple(self._factor(x) if i == 1 else x for i, x in enumerate(slopes))
+                node = replace(
+                    node, columns=self._factor(columns), values=self._factor(values), slopes=slopes
+                )
             case Scatter(base=base):
                 if base not in self._in_place:
                     node = replace(node, base=self._stored(base))
@@ -109,7 +115,7 @@ class Anchoring:
                 self._join(node, self._home(attention), [])
             case Reduce() if self._joins_rows(node):
                 pass
-            case Contract() | Attention() | Reduce() | Scan() | Scatter():
+            case Contract() | Attention() | Reweighed() | Reduce() | Scan() | Scatter():
                 self.homes[node] = Group(node, [node])
                 self._ancestry.add(self.homes[node], self._needs(*node.operands))
             case Map() if any(self._joins(node, order) for order in self._orders(node)):

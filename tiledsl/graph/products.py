@@ -16,6 +16,7 @@ from tiledsl.graph.algebra import (
     Node,
     Normalizer,
     Operand,
+    Reweighed,
     Size,
     View,
 )
@@ -185,6 +186,32 @@ def attention(
     whole = Attention(shape, q.dtype, q, k, v, scale, bias, tuple(masks), limit, last)
     totals = Normalizer(shape[:3], f64 if q.dtype is f64 else f32, whole)
     return permute(whole, (0, 2, 1, 3)), permute(totals, (0, 2, 1))
+
+
+def attention_gradients(
+    do: Node, q: Node, k: Node, v: Node, totals: Node, means: Node, scale: float, is_causal: bool
+) -> tuple[Node, Node, Node]:
+    """Those of `q`, `k` and `v`, whose heads have one size. No matrix of weights is ever stored.
+
+    `totals` is attention's second result, and `means` the sum of `do` times its first.
+    """
+    batch, heads, _, depth = q.shape
+    keys, values = shared_heads(k, batch, heads), shared_heads(v, batch, heads)
+
+    def summed(rows: Node, columns: Node, terms: Node, *slopes: Node, turned: bool) -> Node:
+        shape = (batch, rows.shape[2], heads, depth)
+        return Reweighed(
+            shape, q.dtype, rows, columns, terms, totals, slopes, scale, is_causal, turned
+        )
+
+    def shared(x: Node) -> Node:
+        sharing = k.shape[1], ix.floordiv(heads, k.shape[1])
+        return reductions.sum(reshape(x, (*x.shape[:2], *sharing, depth)), 3)
+
+    dq = summed(q, keys, keys, do, values, means, turned=False) * scale
+    dk = shared(summed(keys, q, q, values, do, means, turned=True)) * scale
+    dv = shared(summed(keys, q, do, turned=True))
+    return moveaxis(dq, 1, 2), moveaxis(dk, 1, 2), moveaxis(dv, 1, 2)
 
 
 def shared_heads(x: Node, batch: Expr, heads: Expr) -> Node:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from tiledsl.frozen import frozen
-from tiledsl.graph.algebra import Attention, Contract, Map, Reduce, Scan, Scatter
+from tiledsl.graph.algebra import Attention, Contract, Map, Reduce, Reweighed, Scan, Scatter
 from tiledsl.graph.groups import Group
-from tiledsl.graph.source import elements, products, rows
+from tiledsl.graph.source import elements, gradients, products, rows
 from tiledsl.graph.source.domains import Domain
 from tiledsl.graph.source.values import Body
 from tiledsl.ir import primitives as prim
@@ -33,6 +33,7 @@ class Form:
 _FORMS = {
     Contract: Form("product", products.product_domain, products.write_product, False),
     Attention: Form("attention", products.attention_domain, products.write_attention, False),
+    Reweighed: Form("gradient", gradients.gradient_domain, gradients.write_gradient, False),
     Reduce: Form("rows", rows.reduction_domain, rows.write_reduction, True),
     Scan: Form("scan", rows.scan_domain, rows.write_scan, False),
     Scatter: Form("scatter", elements.scatter_domain, elements.write_scatter, True),

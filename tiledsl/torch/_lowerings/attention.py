@@ -42,7 +42,7 @@ def _backward(
     do: Node, q: Node, k: Node, v: Node, out: Node, totals: Node, bias: Node | None, dropout: float,
     causal: bool, scale: float | None,
 ) -> list[Node]:  # fmt: skip
-    """Holds the weights and their gradients in memory, between five products."""
+    """The last result is the gradient of the scores. With a bias, the others are made from it."""
     factor, (batch, heads, length, _) = _scale(q, scale, dropout), q.shape
     keys, values = (g.shared_heads(each, batch, heads) for each in (k, v))
     scores = g.widened(g.matmul(q, g.transpose(keys))) * factor
@@ -62,6 +62,9 @@ def _backward(
         factors, other = (g.reshape(x, (*rows, x.shape[3])) for x in (factors, other))
         return g.matmul(g.transpose(factors), other)
 
+    if bias is None and q.shape[3] == v.shape[3] and k.shape[:2] == v.shape[:2]:
+        totals, mean = g.reshape(totals, q.shape[:3]), g.reshape(mean, q.shape[:3])
+        return [*g.attention_gradients(do, q, k, v, totals, mean, factor, causal), dscores]
     return [
         g.matmul(dscores, keys) * factor,
         shared(dscores, q, k) * factor,

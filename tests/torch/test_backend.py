@@ -203,6 +203,17 @@ def test_an_index_out_of_range_is_an_error_on_the_cpu():
         strictly(functional.embedding)(torch.tensor([1, 5]), torch.ones(5, 3))
 
 
+def test_one_value_for_each_row_of_zeros_is_a_comparison_that_still_checks_its_index():
+    def one_hot(x, labels):
+        return torch.zeros_like(x).scatter(1, labels, -1.0) * x
+
+    x, labels = torch.randn(3, 5), torch.tensor([[4], [0], [2]])
+    assert_close(strictly(one_hot)(x, labels), one_hot(x, labels))
+    assert tile.torch.report(one_hot, x, labels).launches == 1
+    with pytest.raises(tile.ExecutionError, match="out of range"):
+        strictly(one_hot)(x, labels + 1)
+
+
 def test_an_integer_argument_may_change_its_sign():
     compiled = strictly(lambda x, n: (x + n).clamp(min=n * 2), dynamic=True)
     for n in (5, -7, 3):

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tiledsl import graph as g
 from tiledsl.graph import Node
-from tiledsl.graph.algebra import Operand
+from tiledsl.graph.algebra import Literal, Operand
 from tiledsl.ir.dtypes import bool_, i64, u8
 from tiledsl.ir.expr import ONE, Coord
 from tiledsl.torch._lowerings.table import Result, as_node, aten, lowers
@@ -95,6 +95,13 @@ def _scattered(x: Node, dim: int, index: Node, values: Operand, combine: str | N
     values = as_node(values, x.dtype)
     if values.rank:
         values = g.view(values, index.shape, map(Coord, range(index.rank)))
+    axis = g.axis_of(dim, whole.rank)
+    one_each = tuple(ONE if a == axis else n for a, n in enumerate(whole.shape))
+    if isinstance(whole, Literal) and not combine and index.shape == one_each:
+        # As in the gradient of a loss. A comparison fuses, and taking the places checks them.
+        chosen = g.take(g.arange(whole.shape[axis]), index, 0)
+        is_chosen = g.equal(g.indices(whole.shape, Coord(axis)), chosen)
+        return g.reshape(g.where(is_chosen, values, whole), x.shape)
     places = g.subscripts_along(whole, index, dim)
     return g.reshape(g.scatter(whole, places, values, combine), x.shape)
 

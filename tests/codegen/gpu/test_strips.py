@@ -1,12 +1,13 @@
 """An epilogue that holds several tiles goes strip by strip, and leaves the products their size."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from gpu_plans import assert_close, blank, normal, on_hopper, schedule_of, wide
 from ptxas import assemble
 
 import tiledsl as tile
-from tiledsl import In, InOut, Out, bf16, f32, i32
+from tiledsl import In, InOut, Out, bf16, f32, i32, kernels
 
 K, M, N = tile.dims("K M N")
 LARGE = {"m": 128, "n": 256, "warps": 8}
@@ -56,6 +57,34 @@ def test_a_long_sum_keeps_large_tiles_and_does_not_spill():
     assembled = assemble(ptx := rich.compile("sm_90", *arrays).asm)
     assert ptx.count("bar.sync") == 1 and "cp.async.bulk.tensor.2d.global" in ptx
     assert (assembled.spill_bytes, assembled.warnings) == (0, ())
+
+
+@tile.kernel
+def by_blocks(
+    a: In[bf16, M, K],
+    b: In[bf16, K, N],
+    r: In[f32, M, N],
+    s: In[f32, M, N],
+    y: Out[f32, M, N],
+    z: Out[f32, M, N],
+):
+    for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
+        acc = tile.zeros((m, n), f32)
+        for k in tile.blocks(K):
+            acc += tile.maximum(a[m, k] @ b[k, n], 0)
+        first, second = r[m, n], s[m, n]
+        y[m, n] = acc * first
+        z[m, n] = acc * second + first
+
+
+def test_strips_make_no_room_for_what_the_loop_itself_holds():
+    codes = [blank(4096, 4096, dtype=ml_dtypes.float8_e4m3fn) for _ in range(2)]
+    arrays = [blank(4096, 4096, dtype=t) for t in (*[ml_dtypes.bfloat16] * 2, "f4", "f4")]
+    for compiled in (
+        kernels.fp8_linear.compile("sm_90", *codes, exact=False),
+        by_blocks.compile("sm_90", *arrays),
+    ):
+        assert assemble(compiled.asm).spill_bytes == 0
 
 
 @on_hopper

@@ -172,11 +172,13 @@ class Footprint:
         if self.split(self.units[0], warps)[1:] != (1, 1):
             return None
         kept, columns = sum(map(self.sizing.bytes, sums)) // 4, self.sizing.extent(sums[0].shape[1])
-        found = None
+        found, looping = None, self.sizing.held_words(self.setting.work.without_epilogue)
+        if looping >= self._words:
+            return None
         for width in (width for width in _STRIPS if columns % width == 0 and columns > width):
             # The next strip is loaded meanwhile.
             words = kept + (self._words - kept) * 3 * width // (2 * columns)
-            found = width, self._registers(words, threads)
+            found = width, self._registers(max(words, looping), threads)
             if found[1] <= allowed:
                 break
         return found

@@ -72,6 +72,12 @@ class Work:
         return list({v for op in tail for v in operands(op) if v.shape in shapes} - inside)
 
     @cached_property
+    def without_epilogue(self) -> Work:
+        grid = self.grids[-1]
+        kept = grid.body.ops[: len(grid.body.ops) - len(epilogue(grid.body))]
+        return work_of(replace(grid, body=ops.Region(kept, yields=tuple(self.cut_sums))))
+
+    @cached_property
     def shapes(self) -> set[Shape]:
         stored = (step.op.access.shape for step in self.steps if isinstance(step.op, ops.Store))
         return {(), *(value.shape for value in self.made), *stored}
@@ -348,11 +354,11 @@ class Sizing:
     def largest_tile(self) -> int:
         return max(map(self.elements, self._work.shapes))
 
-    def held_words(self) -> int:
-        """The most 32-bit registers that tiles take at one time."""
+    def held_words(self, part: Work | None = None) -> int:
+        """The most 32-bit registers that tiles take at one time, in all the work or in a `part`."""
         totals = (
             sum(self.elements(shape) * size * n for (shape, size), n in live.items())
-            for live in self._work.in_registers
+            for live in (part or self._work).in_registers
         )
         return max(totals, default=0) // 4
 

@@ -26,7 +26,7 @@ def main(results: str, picture: str) -> None:
     axes.set_yticks(places, [f"{row['row']} {row['title']}" for row in rows])
     axes.set_xlabel(f"the peer's time over ours (cases past {_WIDEST} are drawn there)")
     axes.invert_yaxis()
-    axes.legend(loc="lower right")
+    figure.legend(loc="outside lower center", ncols=3)
     figure.savefig(picture, metadata={"Date": None})
 
 

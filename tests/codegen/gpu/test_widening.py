@@ -1,11 +1,13 @@
 """8-bit floats on a chip that has no unit for them, or one for the other dialect only."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 from gpu_plans import wide
+from ptxas import assemble
 
 import tiledsl as tile
-from tiledsl import In, Out, f8e4m3, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f32
+from tiledsl import In, Out, f8e4m3, f8e4m3fnuz, f8e5m2, f8e5m2fnuz, f32, kernels
 
 SWEEP = pytest.mark.sweep
 
@@ -36,3 +38,8 @@ def test_every_finite_code_passes_through_a_16_bit_unit_unchanged(chip, dtype, i
     assert instruction in str(report)
     assert any(f"{chip} has no matrix unit for {dtype}" in each for each in report.fallbacks)
     assert any("widens its factors" in note.message for note in product.check(chip).diagnostics)
+
+
+def test_widening_both_factors_does_not_spill():
+    codes = [np.empty((rows, 768), ml_dtypes.float8_e4m3fn) for rows in (8192, 1536)]
+    assert assemble(kernels.fp8_linear.compile("sm_90", *codes).asm).spill_bytes == 0

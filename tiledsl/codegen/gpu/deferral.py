@@ -22,6 +22,7 @@ from tiledsl.ir.traversal import definitions, results, rewrite, use_counts
 from tiledsl.ir.types import Value
 
 _LONGEST_RUN = 8
+_ROOMY_THREADS = 256
 
 
 @frozen()
@@ -134,6 +135,8 @@ def _period(body: ops.Region, summing: ops.Reduce, threads: int) -> int | None:
     is_one_row = all(extent == ONE for i, extent in enumerate(shape) if i != axis)
     has_bytes = any(isinstance(op, ops.Load) and op.result.dtype.itemsize == 1 for op in body.ops)
     width, length = threads * _LONGEST_RUN, sizes(shape)[axis]
-    if not is_one_row or has_bytes:
+    # The threads of the widest blocks have no registers for a run of double words.
+    is_bulky = summing.results[0].dtype.itemsize > 4 and threads > _ROOMY_THREADS
+    if not is_one_row or has_bytes or is_bulky:
         return None
     return width if length % width == 0 else length if length < 2 * width else None

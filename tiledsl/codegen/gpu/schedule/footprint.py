@@ -117,6 +117,7 @@ class Footprint:
             self._column_registers += _EPILOGUE_REGISTERS
         self._packed_words = sum(map(sizing.bytes, packed)) // 4
         staged = sum(sizing.bytes(dot.b) for dot in self.units if not work.is_loaded(dot.b))
+        self.widens_in_registers = self.widens and not staged
         plain = [self._widened_factors(dot) for dot in work.dots if dot not in self.units]
         self._scratch = staged + (0 if ringed else loaded) + max([sizing.viewed_bytes(), *plain])
         if len(work.dots) == len(plain) == 1:

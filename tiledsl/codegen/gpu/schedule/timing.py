@@ -215,7 +215,7 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
         # Each group waits for its ring and fetches its scales, however many rows it has.
         vector += iterations * _WIDENING_ITERATION * schedule.warps / GROUP_WARPS
     loading = _loading_clocks(footprint, schedule, together)
-    busy = _overlapped(matrix, vector, _IN_TURN if footprint.widens else 4)
+    busy = _overlapped(matrix, vector, _IN_TURN if footprint.widens_in_registers else 4)
     busy *= _ALONE if groups == 1 else 1
     if not footprint.slot_bytes:
         # With no producer, each iteration waits for its loads, unless another block fills in.
@@ -240,7 +240,8 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
         program *= _ONE_AHEAD if schedule.stages == 2 else 1
     elif footprint.widens:
         # Each group widens and then multiplies, and those of one block do so in step.
-        program *= 1 if together > 1 or vector < matrix else _IN_STEP
+        is_hidden = footprint.widens_in_registers and vector < matrix
+        program *= 1 if together > 1 or is_hidden else _IN_STEP
     elif together > 1:
         program *= _TWO_BLOCKS
     parts = {"matrix unit": each * matrix, "arithmetic": each * vector, "cache": each * loading}

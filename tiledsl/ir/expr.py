@@ -262,3 +262,8 @@ def cdiv(left: Expr | int, right: Expr | int) -> Expr:
 
 def coords(rank: int) -> tuple[Coord, ...]:
     return tuple(map(Coord, range(rank)))
+
+
+def shifted_coords(rank: int, axis: int, start: int) -> tuple[Expr, ...]:
+    """The index of a slice that begins at `start` along `axis`."""
+    return tuple(c + start if c.axis == axis else c for c in coords(rank))

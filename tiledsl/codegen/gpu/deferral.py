@@ -14,7 +14,7 @@ from tiledsl.codegen.gpu.staged import UnitDot, sizes
 from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.builder import Builder
-from tiledsl.ir.expr import ONE, ZERO, as_expr, coords
+from tiledsl.ir.expr import ONE, ZERO, as_expr, coords, shifted_coords
 from tiledsl.ir.primitives import ADD, MUL
 from tiledsl.ir.pruning import prune
 from tiledsl.ir.simplify import is_zero
@@ -94,7 +94,7 @@ def _spread(loop: ops.Loop, place: int, found: _Sum, width: int, before: Builder
     shape = tuple(as_expr(width) if i == axis else n for i, n in enumerate(tile.shape))
     b, old = Builder(found.summing.at), Value(tile.dtype, shape)
     pieces = [
-        b.view(tile, shape, [c + start * (c.axis == axis) for c in coords(tile.rank)])
+        b.view(tile, shape, shifted_coords(tile.rank, axis, start))
         for start in range(0, sizes(tile.shape)[axis], width)
     ]
     kept = old

@@ -15,7 +15,7 @@ from dataclasses import replace
 from tiledsl.codegen.gpu.staged import sizes
 from tiledsl.ir import ops
 from tiledsl.ir.builder import Builder
-from tiledsl.ir.expr import ONE, Coord, as_expr, coords
+from tiledsl.ir.expr import ONE, Coord, as_expr, shifted_coords
 from tiledsl.ir.pruning import prune
 from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import operands, replace_values, results, rewrite, substitute
@@ -92,8 +92,8 @@ class _Strip:
             part = self._parts[value, axis] = Value(value.dtype, self._narrowed(value.shape, axis))
             match op := self._made.get(value):
                 case None:
-                    index = (c + self._start * (c.axis == axis) for c in coords(value.rank))
-                    self._b.add(ops.View(part, value, tuple(index)))
+                    index = shifted_coords(value.rank, axis, self._start)
+                    self._b.add(ops.View(part, value, index))
                 case ops.View(_, source):
                     axes = permutation(op) or ()
                     source = self._part(source, axes.index(axis)) if axis in axes else source

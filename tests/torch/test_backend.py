@@ -243,6 +243,25 @@ def test_attention_with_a_mask_and_shared_heads_is_one_kernel(mask, device):
     assert tile.torch.report(function, *on_device).launches == 1
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("mask", ["none", "a length", "one for each head"])
+@pytest.mark.parametrize("repeat", ["neighbours", "whole"])
+def test_a_decoding_step_reads_each_head_of_keys_once(mask, repeat, device):
+    def function(q, k, v, length, bias):
+        masks = {"a length": torch.arange(50, device=q.device)[None] <= length, "none": None}
+        k, v = (
+            x.repeat(1, 3, 1, 1) if repeat == "whole" else x.repeat_interleave(3, 1) for x in (k, v)
+        )
+        return functional.scaled_dot_product_attention(q, k, v, masks.get(mask, bias))
+
+    inputs = [torch.randn(2, *sizes, 16) for sizes in ((6, 1), (2, 50), (2, 50))]
+    inputs += [torch.tensor(30), torch.randn(1, 6, 1, 50)]
+    on_device = [each.to(device) for each in inputs]
+    assert_close(strictly(function)(*on_device).cpu(), function(*inputs))
+    (kernel,) = tile.torch.report(function, *on_device).kernels
+    assert ("3, 16]" in kernel.arguments) == (repeat == "neighbours")
+
+
 def attended(causal, compile=lambda function: function):
     """Gives the gradients of queries, keys and values."""
     attend = compile(

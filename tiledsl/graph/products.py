@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 
@@ -30,6 +31,7 @@ from tiledsl.graph.views import (
     full,
     indices,
     moveaxis,
+    narrow,
     permute,
     reshape,
     transpose,
@@ -37,10 +39,11 @@ from tiledsl.graph.views import (
 )
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import bf16, bool_, f16, f32, f64
-from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, coords
+from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, as_expr, coords
 
 _FACTORS = (f16, bf16, f32, f64)
-_VECTOR = 16
+_FEWEST_CHANNELS = 16
+"""With fewer, the runs of a window are short whichever axis is innermost."""
 
 
 def matmul(a: Node, b: Node, tf32: bool = False) -> Node:
@@ -119,7 +122,7 @@ def convolution(
 
 def _are_channels_innermost(pixels: Expr, filters: Expr, channels: Expr) -> bool:
     """Windows are then copied in whole vectors, but the filters must be copied too."""
-    is_wide = (channels.constant or 0) >= _VECTOR
+    is_wide = (channels.constant or 0) >= _FEWEST_CHANNELS
     return is_wide and (pixels.constant is None or pixels.constant >= (filters.constant or 0))
 
 
@@ -169,10 +172,12 @@ def attention(
     k, v = shared_heads(k, batch, heads), shared_heads(v, batch, heads)
     if any((a - b).constant for a, b in ((q.shape[3], k.shape[3]), (k.shape[2], v.shape[2]))):
         raise GraphError(f"the keys {k} do not fit the queries {q} and the values {v}")
+    mask = mask and broadcast_to(mask, (batch, heads, length, k.shape[2]))
+    if length == ONE and diagonal is None and (sharing := _sharing(k)) == _sharing(v) > 1:
+        return _heads_as_rows(q, k, v, scale, mask, sharing)
     bias: Node | None = None
     tests: list[Node] = []
     if mask is not None:
-        mask = broadcast_to(mask, (batch, heads, length, k.shape[2]))
         bias, tests = (None, list(_conjuncts(mask))) if mask.dtype is bool_ else _as_tests(mask)
     limit, last, masks = None if diagonal is None else ONE * diagonal, None, []
     for test in tests:
@@ -186,6 +191,32 @@ def attention(
     whole = Attention(shape, q.dtype, q, k, v, scale, bias, tuple(masks), limit, last)
     totals = Normalizer(shape[:3], f64 if q.dtype is f64 else f32, whole)
     return permute(whole, (0, 2, 1, 3)), permute(totals, (0, 2, 1))
+
+
+def _sharing(x: Node) -> int:
+    """How many neighbouring heads are known to be repeats of one."""
+    if not isinstance(x, View) or not (heads := x.shape[1].constant):
+        return 1
+
+    def place(head: int) -> list[Expr]:
+        return [i.substitute({Coord(1): as_expr(head)}) for i in x.index]
+
+    runs = (len(list(run)) for _, run in itertools.groupby(map(place, range(heads))))
+    return math.gcd(*runs)
+
+
+def _heads_as_rows(
+    q: Node, k: Node, v: Node, scale: float, mask: Node | None, sharing: int
+) -> tuple[Node, Node]:
+    """The single queries of heads that share their keys make one tile, which reads those once."""
+    batch, heads, _, _ = q.shape
+    groups = heads.offset // sharing
+    # Results lie query by query, so the groups join the batch, which keeps the heads in order.
+    rows = batch * groups, ONE, sharing
+    k, v = (reshape(narrow(x, 1, 0, groups, sharing), (*rows[:2], *x.shape[2:])) for x in (k, v))
+    mask = mask and reshape(mask, (*rows, k.shape[2]))
+    out, totals = attention(reshape(q, (*rows, q.shape[3])), k, v, scale, mask)
+    return reshape(out, (batch, heads, 1, v.shape[3])), reshape(totals, (batch, heads, 1))
 
 
 def attention_gradients(

@@ -21,6 +21,7 @@ from tiledsl.ir.primitives import Primitive
 _FUNCTIONS = {prim.ADD: "sum", prim.MUL: "prod", prim.MAXIMUM: "max", prim.MINIMUM: "min"}
 _SIGNS = {prim.ADD: "+", prim.MUL: "*"}
 _MOST_TAPS = 11
+"""The widest of the usual pooling windows and depthwise filters."""
 
 
 def _running_dtype(primitive: Primitive, dtype: DType) -> DType:

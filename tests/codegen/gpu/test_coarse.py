@@ -50,3 +50,22 @@ def test_a_quotient_that_is_rounded_to_a_whole_number_stays_exact(simulate):
         4,
         0,
     ]
+
+
+@tile.kernel
+def guarded_totals(q: In[bf16, 64, 64], k: In[bf16, N, 64], y: Out[f32, 64], *, guard):
+    for _ in tile.grid(1):
+        peak, total = tile.full((64,), -tile.inf, f32), tile.zeros((64,), f32)
+        for n in tile.blocks(N):
+            scores = q[:, :] @ k[n, :].T
+            new = tile.maximum(peak, tile.max(scores, axis=1))
+            shift = tile.where((new == -tile.inf) | tile.isnan(new), 0, new)
+            total = total * tile.exp(peak - shift) + tile.sum(tile.exp(scores - shift[:, None]), 1)
+            peak = new
+        y[:] = tile.where(total - 1 > 0 if guard == "cancels" else total == guard, 1, total)
+
+
+@pytest.mark.parametrize(("guard", "is_cheap"), [(0, True), (1, False), ("cancels", False)])
+def test_only_comparisons_that_a_last_bit_can_tip_keep_exponentials_exact(guard, is_cheap):
+    code = guarded_totals.compile("sm_90", normal(64, 64), normal(256, 64), guard=guard)
+    assert ("ex2.approx.ftz" in code.asm) == is_cheap

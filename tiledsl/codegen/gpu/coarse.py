@@ -18,6 +18,7 @@ from dataclasses import replace
 import numpy as np
 
 from tiledsl import numerics
+from tiledsl.codegen.gpu.leeway import feeding_steps, hidden_by_rounding
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.frozen import frozen
 from tiledsl.ir import ops
@@ -25,13 +26,12 @@ from tiledsl.ir import primitives as prim
 from tiledsl.ir.builder import Builder
 from tiledsl.ir.dtypes import f32
 from tiledsl.ir.primitives import Elements, Primitive
-from tiledsl.ir.traversal import definitions, operands, regions, results, rewrite, users, walk
+from tiledsl.ir.traversal import definitions, operands, results, rewrite, users
 from tiledsl.ir.types import Value
 
 _LOG2E = math.log2(math.e)
 _SCALE_RANGE = 2.0**-40, 2.0**40
 _LINEAR = (prim.MUL, prim.ADD, prim.SUB, prim.SELECT)
-_STEPS = (prim.FLOOR, prim.CEIL, prim.ROUND, numerics.FLOORDIV, numerics.MOD, numerics.SIGN)
 _KEEP_POSITIVE = (prim.CAST, prim.SQRT, numerics.RSQRT, prim.MUL, prim.DIV)
 
 
@@ -54,49 +54,11 @@ def coarsen(region: ops.Region, positive: Iterable[Value], fast: Approximations)
     return rewrite(region, _Coarsener(region, set(positive), fast).rule)
 
 
-def _hidden_by_rounding(region: ops.Region) -> set[Value]:
-    """The tiles that are computed from narrow floats, and are only summed up or stored as such."""
-    every = list(walk(region))
-    narrow: set[Value] = set()
-    for op in every:
-        if any(value.dtype.is_narrow_float or value in narrow for value in operands(op)):
-            narrow.update(results(op))
-    seen = {value for op in every for inner in regions(op) for value in inner.yields}
-    for op in reversed(every):
-        if isinstance(op, ops.Map | ops.View):
-            is_seen = op.result in seen and not op.result.dtype.is_narrow_float
-            seen.update(operands(op) if is_seen else ())
-        elif not isinstance(op, ops.Reduce):
-            seen.update(operands(op))
-    return narrow - seen
-
-
-def _feeding_steps(region: ops.Region) -> set[Value]:
-    """The values on their way to a function with jumps, where the last bit can count whole."""
-    found: set[Value] = set()
-    every = list(walk(region))
-    while True:
-        known = len(found)
-        for op in reversed(every):
-            if found.intersection(results(op)) or (isinstance(op, ops.Map) and _jumps(op)):
-                found.update(operands(op), *(inner.yields for inner in regions(op)))
-            if isinstance(op, ops.Loop) and found.intersection(op.body.params):
-                found.update(op.inits, op.body.yields)
-        if len(found) == known:
-            return found
-
-
-def _jumps(op: ops.Map) -> bool:
-    return op.operands[-1].dtype.is_float and (
-        op.primitive in _STEPS or not op.result.dtype.is_float
-    )
-
-
 class _Coarsener:
     def __init__(self, region: ops.Region, positive: set[Value], fast: Approximations) -> None:
         self._fast, self._made = fast, definitions(region)
-        self._users, self._hidden = users(region), _hidden_by_rounding(region)
-        self._exact = _feeding_steps(region)
+        self._users, self._hidden = users(region), hidden_by_rounding(region)
+        self._exact = feeding_steps(region)
         self._positive = dict.fromkeys(positive, 1)
         """Positive scalars, with how many factors each has. Three could leave the range."""
         self._blurred: set[Value] = set()

@@ -15,7 +15,7 @@ from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.conditions import Condition, any_of, at_most, equal, less
 from tiledsl.ir.expr import ONE, Apply, Expr, Operator, Sym, maximum, minimum
-from tiledsl.ir.primitives import CAST, DIV, MUL
+from tiledsl.ir.primitives import CAST, DIV, MUL, SQRT
 from tiledsl.ir.traversal import results, walk
 from tiledsl.ir.types import Array, Value, row_major
 from tiledsl.schedule.sizes import SizeClass, capacity_for, extents_of, shaping_symbols
@@ -23,6 +23,7 @@ from tiledsl.schedule.sizes import SizeClass, capacity_for, extents_of, shaping_
 SMALL = 1 << 30
 """Below this, sizes and offsets leave room for a tile's overhang in 32 bits."""
 _MATRIX_STEP, _MATRIX_LIMIT = 16, 256
+_SCALINGS = CAST, MUL, DIV, SQRT
 
 
 @frozen()
@@ -167,7 +168,7 @@ def host_scalars(kernel: ops.Kernel) -> list[Value]:
 
 
 def _positive(kernel: ops.Kernel, problem: Problem) -> tuple[int, ...]:
-    """An argument is known only to be positive, so 1 stands in for it, through scalings alone."""
+    """An argument is known only to be positive, so 1 stands in for it in `_SCALINGS` alone."""
     known = {
         value: np.array(1, value.dtype.numpy)
         for value in kernel.scalars
@@ -186,7 +187,7 @@ def _positive(kernel: ops.Kernel, problem: Problem) -> tuple[int, ...]:
             case ops.Map(result, primitive, given) if all(value in known for value in given):
                 unknowns = len([value for value in given if value in vague])
                 if not unknowns or (
-                    unknowns == 1 and primitive in (CAST, MUL, DIV) and result.dtype.bits >= 32
+                    unknowns == 1 and primitive in _SCALINGS and result.dtype.bits >= 32
                 ):
                     known[result] = primitive.evaluate(result.dtype, *map(known.__getitem__, given))
                     vague.update([result] if unknowns else [])

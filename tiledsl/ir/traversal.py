@@ -122,6 +122,11 @@ def free_symbols(op: Op) -> set[Sym]:
     return found - set(bound_symbols(op))
 
 
+def expressions(region: Region) -> Iterator[Expr]:
+    """Those that its operations hold, nested ones included, but not those in types."""
+    return (leaf for op in walk(region) for leaf in _leaves(op) if isinstance(leaf, Expr))
+
+
 def arrays(op: Op) -> list[Array]:
     """The arrays that `op` or its regions name, in order of first use."""
     leaves = (leaf for inner in walk(Region((op,))) for leaf in _leaves(inner))

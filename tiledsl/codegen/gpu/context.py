@@ -68,7 +68,7 @@ class Context:
     journal: Journal
     layouts: Mapping[Node, Layout] = field(default_factory=dict)
     recipes: Mapping[Value, ops.Op] = field(default_factory=dict)
-    """How to compute each tile that has no layout of its own."""
+    """How to compute each tile that has no layout of its own, in source order."""
     _held: ChainMap[Value | tuple[Value, Layout], Held] = field(default_factory=ChainMap)
 
     def __getitem__(self, value: Value) -> Held:
@@ -142,17 +142,40 @@ class Context:
             case ops.Holds(_, condition):
                 positions = Positions(self.indices, self.elements(layout, shape))
                 values = [positions.test(condition, point) for point in points]
-            case ops.Map(result, primitive, operands):
-                tiles = [self.fitting(operand, layout) for operand in operands]
-                values = [
-                    self.b.compute(primitive, *(t.at(p) for t in tiles), dtype=result.dtype)
-                    for p in points
-                ]
+            case ops.Map(result):
+                tiles = self.chained(self._recipe(op, layout), layout)
+                self._held.update(((value, layout), tile) for value, tile in tiles.items())
+                return tiles[result]
             case ops.View(_, source, index):
                 registers = self.tile(source, viewed(op, layout)).registers
                 anything = next(iter(registers.values()))
                 values = [registers.get(_source_point(index, point), anything) for point in points]
         return Tile(layout, shape, dict(zip(points, values, strict=True)))
+
+    def _recipe(self, last: ops.Map, layout: Layout) -> list[ops.Map]:
+        """The maps of one shape that a tile without a layout still needs, in order."""
+        needed, shape = {last.result}, last.result.shape
+        chain = []
+        for op in reversed(list(self.recipes.values())):
+            if isinstance(op, ops.Map) and op.result in needed and op.result.shape == shape:
+                chain.append(op)
+                needed.update(v for v in op.operands if (v, layout) not in self._held)
+        return chain[::-1]
+
+    def chained(self, chain: Sequence[ops.Map], layout: Layout) -> dict[Value, Tile]:
+        """Takes each element through the whole chain, so that few values are alive at once."""
+        shape = sizes(chain[0].result.shape)
+        made: dict[Value, dict[Point, Operand]] = {op.result: {} for op in chain}
+        own = {value: Tile(layout, shape, registers) for value, registers in made.items()}
+        given = (value for op in chain for value in op.operands if value not in made)
+        tiles = own | {value: self.fitting(value, layout) for value in given}
+        for point in layout.registers(shape):
+            for op in chain:
+                operands = [tiles[value].at(point) for value in op.operands]
+                made[op.result][point] = self.b.compute(
+                    op.primitive, *operands, dtype=op.result.dtype
+                )
+        return own
 
     def can_exchange(self, shape: Sequence[int], itemsize: int, layouts: Sequence[Layout]) -> bool:
         axis, length = _rounds(shape, layouts, _EXCHANGE_BYTES // itemsize)

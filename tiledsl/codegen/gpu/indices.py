@@ -8,11 +8,13 @@ from dataclasses import replace
 from tiledsl.codegen.gpu.builder import FALSE, TRUE, LaneBuilder, integer
 from tiledsl.codegen.gpu.lanes import Operand
 from tiledsl.frozen import frozen
+from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.conditions import Condition, Junction, Relation
 from tiledsl.ir.dtypes import DType, i32, i64
 from tiledsl.ir.expr import Apply, Atom, Expr, Operator
+from tiledsl.ir.traversal import bound_symbols, expressions, walk
 
 COMPARISONS = {
     Relation.EQ: prim.EQ,
@@ -33,6 +35,25 @@ class Indices:
     def binding(self, variables: Mapping[Atom, Operand], bounds: Bounds | None = None) -> Indices:
         return replace(
             self, variables={**self.variables, **variables}, bounds=bounds or self.bounds
+        )
+
+    def ahead_of(self, loop: ops.Loop) -> Indices:
+        """Does the divisions that are the same in every iteration.
+
+        LLVM moves no division by a variable out of a branch, since it might be by zero.
+        """
+        whole = ops.Region((loop,))
+        fixed = self.variables.keys() - {s for op in walk(whole) for s in bound_symbols(op)}
+        atoms = dict.fromkeys(atom for expr in expressions(whole) for atom in expr.atoms())
+        divisions = (
+            atom
+            for atom in atoms
+            if isinstance(atom, Apply)
+            and atom.operator in (Operator.FLOORDIV, Operator.MOD)
+            and atom.right.constant is None
+        )
+        return self.binding(
+            {d: self._atom(d) for d in divisions if not d.axes and d.symbols <= fixed}
         )
 
     def width(self, *exprs: Expr) -> DType:
@@ -61,7 +82,7 @@ class Indices:
         return self.b.compute(COMPARISONS[condition.relation], left, right)
 
     def _atom(self, atom: Atom) -> Operand:
-        if not isinstance(atom, Apply):
+        if not isinstance(atom, Apply) or atom in self.variables:
             return self.variables[atom]
         b, dtype = self.b, self.width(atom)
         left, right = self.value(atom.left, dtype), self.value(atom.right, dtype)

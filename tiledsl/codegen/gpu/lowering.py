@@ -18,13 +18,12 @@ from tiledsl.codegen.gpu.products import lower_dot
 from tiledsl.codegen.gpu.programs import Dealer
 from tiledsl.codegen.gpu.reductions import lower_reduce, lower_scan
 from tiledsl.codegen.gpu.shared import Shared
-from tiledsl.codegen.gpu.staged import Fetch, sizes
+from tiledsl.codegen.gpu.staged import Fetch
 from tiledsl.codegen.gpu.views import lower_view
 from tiledsl.errors import CompilerError
 from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import i32, i64
-from tiledsl.ir.layout import Point
 from tiledsl.ir.simplify import is_zero
 from tiledsl.ir.traversal import definitions, results, use_counts
 from tiledsl.ir.types import Value
@@ -49,7 +48,8 @@ class Lowering:
         self._outermost = region.ops
         self._made, self._uses = definitions(region), use_counts(region)
         ctx.layouts = assign_layouts(region, ctx.facts, ctx.threads.count, ctx.threads.warp_size)
-        ctx.recipes = {value: self._made[value] for value in recomputed(region)}
+        cheap = recomputed(region)
+        ctx.recipes = {value: op for value, op in self._made.items() if value in cheap}
 
     def run(self, region: ops.Region) -> None:
         ctx = self._ctx
@@ -82,24 +82,16 @@ class Lowering:
         return a.shape == b.shape and self._ctx.layouts[a] == self._ctx.layouts[b]
 
     def _fused(self, chain: Sequence[ops.Map]) -> None:
-        """Takes each element through the whole chain, so that few values are alive at once."""
         if not chain:
             return
-        ctx, first = self._ctx, chain[0].result
-        layout, shape = ctx.layouts[first], sizes(first.shape)
-        made: dict[Value, dict[Point, Operand]] = {op.result: {} for op in chain}
-        tiles = {value: Tile(layout, shape, registers) for value, registers in made.items()}
+        ctx, made = self._ctx, {op.result for op in chain}
+        layout = ctx.layouts[chain[0].result]
         for op in chain:
             with self._recording(op):
-                tiles |= {v: ctx.fitting(v, layout) for v in op.operands if v not in made}
-        for point in layout.registers(shape):
-            for op in chain:
-                operands = [tiles[value].at(point) for value in op.operands]
-                made[op.result][point] = ctx.b.compute(
-                    op.primitive, *operands, dtype=op.result.dtype
-                )
-        for value in made:
-            ctx[value] = tiles[value]
+                for value in (v for v in op.operands if v not in made):
+                    ctx.fitting(value, layout)
+        for value, tile in ctx.chained(chain, layout).items():
+            ctx[value] = tile
 
     def _lower(self, op: ops.Op) -> None:
         ctx = self._ctx
@@ -205,6 +197,7 @@ class Lowering:
             b.assign(list(moves), list(moves.values()))
 
         with ctx.scope():
+            ctx.indices = ctx.indices.ahead_of(op)
             if isinstance(over := op.range, ops.Steps):
                 dtype = ctx.indices.width(over.stop)
                 counter, stop = (

@@ -326,8 +326,13 @@ class Spans:
     positions = distance
 
     @property
+    def rise(self) -> Expr:
+        """The distance, which never wraps to a positive number."""
+        return _rise(self.low, self.high)
+
+    @property
     def count(self) -> Expr:
-        return maximum(cdiv(_rise(self.low, self.high), self.size), 0)
+        return maximum(cdiv(self.rise, self.size), 0)
 
 
 Range = Steps | Spans

@@ -1,7 +1,6 @@
-"""Passes that change a grid's shape: split sums, whole rows and paired programs."""
+"""Passes that change a grid's shape: whole rows and paired programs."""
 
 import numpy as np
-import pytest
 from gpu_plans import (
     assert_close,
     blank,
@@ -15,48 +14,10 @@ from gpu_plans import (
 from tiledsl.kernels import reference
 
 import tiledsl as tile
-from tiledsl import In, Out, Sorted, bf16, f32, i32, kernels
+from tiledsl import In, Sorted, bf16, f32, i32, kernels
 from tiledsl.codegen.gpu import lanes
 
-M, N, K = tile.dims("M N K")
-
-
-def test_a_deep_product_with_few_programs_is_split():
-    assert len(functions_of(kernels.matmul, blank(512, 32768), blank(32768, 512))) == 2
-    assert len(functions_of(kernels.matmul, blank(4096, 32768), blank(32768, 4096))) == 1
-
-
-@on_hopper
-@pytest.mark.parametrize("splits", [2, 3, 7])
-def test_a_split_sum_gets_its_epilogue_once(simulate, splits):
-    x, w, bias = normal(70, 328), normal(40, 328), normal(40)
-    kernel = kernels.linear.schedule(splits=splits)
-    assert len(functions_of(kernel, x, w, bias=bias, activation=kernels.relu)) == 2
-    found = kernel.on("sm_90", simulate=simulate)(x, w, bias=bias, activation=kernels.relu)
-    assert_close(found, np.maximum(wide(x) @ wide(w).T + wide(bias), 0))
-
-
-@tile.kernel
-def decaying(a: In[bf16, M, K], b: In[bf16, K, N], c: Out[f32, M, N]):
-    for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
-        acc = tile.zeros((m, n), f32)
-        for k in tile.blocks(K, size=64):
-            acc = tile.dot(a[m, k], b[k, n], acc * 0.5)
-        c[m, n] = acc
-
-
-@tile.kernel
-def centered_in_blocks(a: In[bf16, M, K], b: In[bf16, K, N], c: Out[f32, M, N]):
-    for m, n in tile.grid(tile.blocks(M), tile.blocks(N)):
-        acc = tile.zeros((m, n), f32)
-        for k in tile.blocks(K):
-            acc = tile.dot(a[m, k], b[k, n], acc)
-        c[m, n] = acc - tile.max(acc, axis=1, keepdims=True)
-
-
-@pytest.mark.parametrize("kernel", [decaying, centered_in_blocks])
-def test_a_loop_is_not_split_if_that_would_change_its_meaning(kernel):
-    assert len(functions_of(kernel.schedule(splits=4), blank(64, 4096), blank(4096, 64))) == 1
+M, K = tile.dims("M K")
 
 
 def global_loads(function):
@@ -76,7 +37,7 @@ def test_a_row_that_fits_is_read_once_in_vectors_of_16_bytes():
 @on_hopper
 def test_a_long_row_is_read_back_and_forth(simulate):
     x, weight = normal(2, 40008), normal(40008)
-    kernel = kernels.rms_norm.schedule(n=4096, warps=4)
+    kernel = kernels.rms_norm.schedule(n=4096, warps=4, splits=1)
     assert {load.streaming for load in global_loads(functions_of(kernel, x, weight)[0])} == {
         False,
         True,

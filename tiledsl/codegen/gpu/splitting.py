@@ -1,4 +1,4 @@
-"""Cuts a long sum, maximum or minimum into parts, where programs are too few to fill the chip.
+"""Cuts a long loop into parts, where programs are too few to fill the chip.
 
     grid m, n:                        grid part, m, n:
         loop k: acc += ...                loop k in this part's share: acc += ...
@@ -6,146 +6,183 @@
                                       grid m, n:
                                           c[m, n] = f(partial[0, m, n] + partial[1, m, n] + ...)
 
-The parts are added in order, so every run gives the same bits.
+The parts are merged in order, so every run gives the same bits. If more loops follow, as the
+second pass of a softmax does, the second grid shares those out too.
 """
 
 from __future__ import annotations
 
+import math
+from collections import Counter
+from collections.abc import Sequence
 from dataclasses import replace
 
-from tiledsl.ir import ops, primitives
+from tiledsl.codegen.gpu.merging import merged
+from tiledsl.codegen.gpu.ordering import Touch
+from tiledsl.codegen.gpu.recurrences import Recurrence, recurrences
+from tiledsl.ir import ops
+from tiledsl.ir import primitives as prim
 from tiledsl.ir.builder import Builder
+from tiledsl.ir.conditions import equal
 from tiledsl.ir.expr import ONE, ZERO, Coord, Expr, Sym, as_expr, cdiv, maximum, minimum
-from tiledsl.ir.primitives import Primitive
 from tiledsl.ir.pruning import has_effect, prune
 from tiledsl.ir.simplify import permutation, written_memory
-from tiledsl.ir.traversal import clone, definitions, free_symbols, use_counts, walk
+from tiledsl.ir.traversal import clone, free_symbols, replace_values, results, walk
 from tiledsl.ir.types import Array, Role, Value
 
-_COMBINERS = primitives.ADD, primitives.MAXIMUM, primitives.MINIMUM
+_MOST_UNROLLED = 32
+"""Parts that are merged without a loop, where the second grid cannot shrink its blocks."""
 
 
 def split_sum(kernel: ops.Kernel, grid: ops.Grid, parts: int) -> ops.Kernel | None:
     """The kernel with this one of its top-level grids split, if that keeps its meaning."""
-    loops = [op for op in walk(grid.body) if isinstance(op, ops.Loop | ops.Grid | ops.Bind)]
-    if len(loops) != 1 or not isinstance(loop := loops[0], ops.Loop) or loop not in grid.body.ops:
+    loops = [op for op in walk(grid.body) if isinstance(op, ops.Loop | ops.Grid)]
+    if not loops or not all(_can_share(op) and op in grid.body.ops for op in loops):
         return None
-    place = grid.body.ops.index(loop)
+    loop, place = loops[0], grid.body.ops.index(loops[0])
+    assert isinstance(loop, ops.Loop)
     before, after = grid.body.ops[:place], grid.body.ops[place + 1 :]
-    read = {
-        op.access.array.memory
-        for op in walk(ops.Region((*before, loop)))
-        if isinstance(op, ops.Load)
-    }
-    if any(map(has_effect, walk(ops.Region((*before, loop))))) or read & written_memory(grid.body):
+    found = recurrences(loop.body)
+    if not found or not _only_reads(ops.Region((*before, loop)), grid):
         return None
-    over, rest = loop.range, prune(ops.Region((*before, *after), yields=loop.inits))
-    if (
-        not isinstance(over, ops.Spans)
-        or not (combiners := _combiners(loop))
-        or not _is_elementwise(grid, rest, loop)
-    ):
+    if not all(_can_store(grid, value, kernel.dims) for value in loop.results):
+        return None
+    if loops[1:] and not _are_independent(after):
         return None
 
     number = kernel.body.ops.index(grid)
-    part, sizes = Sym(f"part#{number}"), tuple(_length(axis, kernel.dims) for axis in grid.ranges)
-    arrays = [
-        Array(f"partial#{number}.{i}", value.dtype, (as_expr(parts), *sizes), Role.SCRATCH)
+    every_part = ops.Steps(part := Sym(f"part#{number}"), ZERO, as_expr(parts), ONE)
+    partials = [
+        _partial(f"partial#{number}.{i}", every_part, grid, value, kernel.dims)
         for i, value in enumerate(loop.results)
     ]
-
-    def access(array: Array, value: Value, which: Expr) -> ops.Access:
-        return ops.Access(
-            array, value.shape, (which, *(_place(axis, value) for axis in grid.ranges)), ()
-        )
-
     b = Builder(loop.at)
-    share = cdiv(cdiv(over.distance, over.size), parts) * over.size
-    low = over.low + part * share
-    # A maximum or minimum may take its first value in again and again.
-    zeros = tuple(
-        b.constant(0, value.dtype, value.shape) if combiner is primitives.ADD else value
-        for value, combiner in zip(loop.inits, combiners, strict=True)
-    )
-    b.add(
-        replace(
-            loop, range=replace(over, low=low, high=minimum(over.high, low + share)), inits=zeros
-        )
-    )
-    for array, value in zip(arrays, loop.results, strict=True):
-        b.add(ops.Store(access(array, value, part), value))
-    every_part = ops.Steps(part, ZERO, as_expr(parts), ONE)
+    b.add(_one_part(b, _share(loop, every_part), found, part))
+    for access, value in zip(partials, loop.results, strict=True):
+        b.add(ops.Store(access, value))
     first = replace(
         grid, ranges=(every_part, *grid.ranges), body=prune(ops.Region((*before, *b.ops)))
     )
 
-    b = Builder(loop.at)
-    for array, total, result, combiner in zip(
-        arrays, loop.inits, loop.results, combiners, strict=True
-    ):
-        for which in range(parts):
-            partial = replace(result)
-            b.add(
-                ops.Load(
-                    partial, access(array, result, as_expr(which)), b.constant(0, result.dtype)
-                )
-            )
-            b.add(
-                ops.Map(
-                    summed := result if which == parts - 1 else replace(result),
-                    combiner,
-                    (total, partial),
-                )
-            )
-            total = summed
-    # The second grid only streams, so it gets block sizes of its own.
+    is_elementwise = _is_elementwise(
+        grid, prune(ops.Region((*before, *after), yields=loop.inits)), loop
+    )
+    merging = merged(loop, found, partials, every_part, is_elementwise or parts <= _MOST_UNROLLED)
+    if loops[1:]:
+        shares = replace(every_part, symbol=Sym(f"share#{number}"))
+        grid, after = replace(grid, ranges=(shares, *grid.ranges)), _shared_out(after, shares)
+    # A second grid that only streams gets block sizes of its own.
     renamed = {
         axis.size: Sym(f"{axis.size}#")
         for axis in grid.ranges
-        if isinstance(axis, ops.Spans) and isinstance(axis.size, Sym)
+        if is_elementwise and isinstance(axis, ops.Spans) and isinstance(axis.size, Sym)
     }
-    second = clone(replace(grid, body=prune(ops.Region((*before, *b.ops, *after)))), {}, renamed)
+    second = clone(replace(grid, body=prune(ops.Region((*before, *merging, *after)))), {}, renamed)
     blocks = [
         ops.Block(renamed[x.size], f"{x.name}#", x.multiple_of)
         for x in kernel.blocks
         if x.size in renamed
     ]
 
-    scratch = (ops.Scratch(array, zeroed=False, at=loop.at) for array in arrays)
+    scratch = (ops.Scratch(access.array, zeroed=False, at=loop.at) for access in partials)
     body = (*kernel.body.ops[:number], *scratch, first, second, *kernel.body.ops[number + 1 :])
     return replace(kernel, blocks=(*kernel.blocks, *blocks), body=ops.Region(body))
 
 
-def _length(axis: ops.Range, dims: tuple[Sym, ...]) -> Expr:
-    length = axis.positions
-    return length if length in dims else maximum(length, 0)
+def _can_share(loop: ops.Op) -> bool:
+    """Whether it goes forward over all its blocks, and no iteration asks which it is."""
+    if not isinstance(loop, ops.Loop) or not isinstance(over := loop.range, ops.Spans):
+        return False
+    numbered = any(over.number in free_symbols(op) for op in loop.body.ops)
+    return not (loop.breaks or over.reverse or numbered)
 
 
-def _place(axis: ops.Range, value: Value) -> Expr:
-    if isinstance(axis, ops.Steps):
-        return axis.symbol
-    return axis.start - axis.low + Coord(value.shape.index(axis.length))
+def _only_reads(region: ops.Region, grid: ops.Grid) -> bool:
+    read = {op.access.array.memory for op in walk(region) if isinstance(op, ops.Load)}
+    return not any(map(has_effect, walk(region))) and not read & written_memory(grid.body)
 
 
-def _combiners(loop: ops.Loop) -> list[Primitive] | None:
-    """What each carried value grows by, if that is all, and no iteration asks which it is."""
-    assert isinstance(loop.range, ops.Spans)
-    made, uses = definitions(loop.body), use_counts(loop.body)
+def _can_store(grid: ops.Grid, value: Value, dims: tuple[Sym, ...]) -> bool:
+    """Whether each program's value has a place of its own in an array that the host can size."""
+    spans = Counter(axis.length for axis in grid.ranges if isinstance(axis, ops.Spans))
+    steps = (axis for axis in grid.ranges if isinstance(axis, ops.Steps))
+    return spans == Counter(n for n in value.shape if not n.symbols <= {*dims}) and all(
+        (axis.start, axis.step) == (ZERO, ONE) for axis in steps
+    )
 
-    def grows_from(value: Value, param: Value, by: Primitive) -> bool:
-        match made.get(value):
-            case ops.Dot(acc=acc) if uses[value] == 1 and by is primitives.ADD:
-                return grows_from(acc, param, by)
-            case ops.Map(_, primitive, operands) if uses[value] == 1 and primitive is by:
-                return any(grows_from(operand, param, by) for operand in operands)
-        return value is param and uses[param] == 1
 
-    numbered = any(loop.range.number in free_symbols(op) for op in loop.body.ops)
-    pairs = zip(loop.body.yields, loop.body.params, strict=False)
-    found = [next((by for by in _COMBINERS if grows_from(*pair, by)), None) for pair in pairs]
-    if loop.breaks or numbered or loop.range.reverse or None in found:
-        return None
-    return list(filter(None, found))
+def _are_independent(body: Sequence[ops.Op]) -> bool:
+    """Whether the iterations of its loops, and its other stores, can go to different programs."""
+    region = ops.Region(tuple(body))
+    touches = Counter(op.access.array.memory for op in walk(region) if isinstance(op, Touch))
+
+    def is_apart(store: ops.Op, owner: ops.Op) -> bool:
+        if not isinstance(store, ops.Store) or touches[store.access.array.memory] > 1:
+            return False
+        if isinstance(owner, ops.Loop) and isinstance(over := owner.range, ops.Spans):
+            own = (a for a, extent in enumerate(store.access.shape) if extent == over.length)
+            return any(over.start + Coord(axis) in store.access.index for axis in own)
+        return not results(owner)
+
+    return not any(isinstance(op, ops.Loop) and op.results for op in body) and all(
+        is_apart(inner, op) for op in body for inner in walk(ops.Region((op,))) if has_effect(inner)
+    )
+
+
+def _partial(
+    name: str, parts: ops.Steps, grid: ops.Grid, value: Value, dims: tuple[Sym, ...]
+) -> ops.Access:
+    """Where a part keeps one of its values, in a new array."""
+    axes: list[tuple[Expr, Expr]] = [(parts.stop, parts.symbol)]
+    for axis in grid.ranges:
+        if isinstance(axis, ops.Steps):
+            axes.append((axis.positions, axis.symbol))
+        else:
+            place = axis.start - axis.low + Coord(value.shape.index(axis.length))
+            axes.append((axis.positions, place))
+    whole = enumerate(value.shape)
+    axes += [(n, Coord(axis)) for axis, n in whole if n != ONE and n.symbols <= {*dims}]
+    shape = tuple(n if n in dims else maximum(n, 0) for n, _ in axes)
+    array = Array(name, value.dtype, shape, Role.SCRATCH)
+    return ops.Access(array, value.shape, tuple(place for _, place in axes), ())
+
+
+def _share(loop: ops.Loop, parts: ops.Steps) -> ops.Loop:
+    over = loop.range
+    assert isinstance(over, ops.Spans)
+    share = cdiv(cdiv(over.rise, over.size), parts.stop) * over.size
+    low = over.low + parts.symbol * share
+    return replace(loop, range=replace(over, low=low, high=minimum(over.high, low + share)))
+
+
+def _one_part(b: Builder, loop: ops.Loop, found: Sequence[Recurrence], part: Sym) -> ops.Loop:
+    """Sums start from zero. A maximum or minimum may take its first value in again and again."""
+    inits = tuple(
+        b.constant(0, value.dtype, value.shape) if each.by is prim.ADD else value
+        for value, each in zip(loop.inits, found, strict=True)
+    )
+    body = loop.body
+    for peak in sorted({each.weighing.peak for each in found if each.weighing}):
+        # A later part may begin with nothing but -inf, where the whole loop has a peak to subtract.
+        new, guard = body.yields[peak], Builder(loop.at)
+        is_unset = guard.map(prim.EQ, new, guard.constant(-math.inf, new.dtype))
+        is_unset = guard.map(prim.AND, is_unset, guard.holds(equal(part, 0).negated()))
+        safe = guard.map(prim.SELECT, is_unset, guard.constant(0, new.dtype), new)
+        cut = next(i for i, op in enumerate(body.ops) if new in results(op)) + 1
+        rest = replace_values(body.ops[cut:], {new: safe})
+        body = replace(body, ops=(*body.ops[:cut], *guard.ops, *rest))
+    return replace(loop, inits=inits, body=body)
+
+
+def _shared_out(body: Sequence[ops.Op], shares: ops.Steps) -> tuple[ops.Op, ...]:
+    b = Builder()
+    for op in body:
+        if isinstance(op, ops.Loop):
+            op = _share(op, shares)
+        elif any(map(has_effect, walk(ops.Region((op,))))):
+            op = ops.If((), b.holds(equal(shares.symbol, 0)), ops.Region((op,)), ops.Region())
+        b.add(op)
+    return tuple(b.ops)
 
 
 def _is_elementwise(grid: ops.Grid, rest: ops.Region, loop: ops.Loop) -> bool:
@@ -155,11 +192,6 @@ def _is_elementwise(grid: ops.Grid, rest: ops.Region, loop: ops.Loop) -> bool:
     """
     spans = [axis for axis in grid.ranges if isinstance(axis, ops.Spans)]
     lengths = sorted((axis.length for axis in spans), key=str)
-    if any(
-        isinstance(axis, ops.Steps) and (axis.start, axis.step) != (ZERO, ONE)
-        for axis in grid.ranges
-    ):
-        return False
     if any(sorted((n for n in v.shape if n != ONE), key=str) != lengths for v in loop.results):
         return False
     own = {symbol for axis in spans for symbol in axis.symbols}

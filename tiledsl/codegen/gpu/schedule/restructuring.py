@@ -218,7 +218,11 @@ def _least_if_split(setting: Setting, parts: int) -> float:
 
 
 def _fix_up_seconds(setting: Setting, parts: int) -> float:
-    lengths = (r.positions for r in setting.work.grids[0].ranges)
-    elements = math.prod(n.evaluate(defaultdict(int, setting.problem.sizes)) for n in lengths)
-    outputs = sum(elements * dot.result.dtype.itemsize for dot in setting.work.dots)
-    return LAUNCH_SECONDS + parts * outputs / setting.target.cache_bandwidth
+    sizes, dims = defaultdict(int, setting.problem.sizes), {*setting.kernel.dims}
+    positions = math.prod(r.positions.evaluate(sizes) for r in setting.work.grids[0].ranges)
+    carried = (v for s in setting.work.steps if isinstance(s.op, ops.Loop) for v in s.op.results)
+    each = sum(
+        v.dtype.itemsize * math.prod(n.evaluate(sizes) for n in v.shape if n.symbols <= dims)
+        for v in carried
+    )
+    return LAUNCH_SECONDS + parts * positions * each / setting.target.cache_bandwidth

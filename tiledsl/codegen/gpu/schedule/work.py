@@ -12,9 +12,9 @@ from tiledsl.capability import ASYNC_COPY, Target
 from tiledsl.codegen.backend import Problem
 from tiledsl.codegen.gpu.accesses import SECTOR_BYTES, contiguous_axis
 from tiledsl.codegen.gpu.assignment import recomputed
-from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.facts import SMALL, Facts
 from tiledsl.codegen.gpu.layouts import spreads
-from tiledsl.codegen.gpu.origins import origins
+from tiledsl.codegen.gpu.origins import is_from_memory, origins
 from tiledsl.codegen.gpu.padding import granules
 from tiledsl.codegen.gpu.programs import Order
 from tiledsl.codegen.gpu.staged import UnitDot
@@ -95,6 +95,22 @@ class Work:
             if isinstance(op, ops.View) and permutation(op)
             else isinstance(op, ops.Load)
         )
+
+    def is_packed(self, dot: ops.Dot) -> bool:
+        """Whether its left factor is in registers: computed, and not then transposed."""
+        op = self.made.get(dot.a)
+        is_turned = isinstance(op, ops.View) and permutation(op) == (1, 0)
+        return not self.is_loaded(dot.a) and (not is_turned or is_from_memory(dot.a, self.made))
+
+    @cached_property
+    def feeding(self) -> set[ops.Op]:
+        """The products from which the left factors of others are computed."""
+        sources = (self.made.get(v) for dot in self.dots for v in origins(dot.a, self.made))
+        found: set[ops.Op] = {op for op in sources if isinstance(op, ops.Dot)}
+        for dot in reversed(self.dots):
+            if dot in found and isinstance(earlier := self.made.get(dot.acc), ops.Dot):
+                found.add(earlier)
+        return found
 
     @cached_property
     def factor_loads(self) -> set[ops.Load]:
@@ -177,6 +193,14 @@ def _live(region: ops.Region, outer: frozenset[Value]) -> Iterator[frozenset[Val
 
 def _symbols(access: ops.Access) -> set[Sym]:
     return {s for each in access.index if isinstance(each, Expr) for s in each.symbols}
+
+
+def _clamped(length: Expr, known: Mapping[Sym, int]) -> int | None:
+    """The most that a length can be, if it has one loaded part and stops growing with that."""
+    if len(unknown := length.symbols - known.keys()) != 1:
+        return None
+    far, farther = (length.evaluate({**known, **dict.fromkeys(unknown, n * SMALL)}) for n in (1, 2))
+    return far if far == farther > 0 else None
 
 
 @frozen()
@@ -308,8 +332,9 @@ class Sizing:
             if isinstance(over, ops.Spans):
                 self._largest[over.length] = typical[over.length] = size = over.size.evaluate(sizes)
                 if not over.distance.symbols <= typical.keys():
+                    length = _clamped(over.distance, typical) or setting.likely_length(over)
                     # On average, the last block is half empty.
-                    self._counts[over] = max(setting.likely_length(over) / size + 0.5, 1)
+                    self._counts[over] = max(length / size + 0.5, 1)
                 # A loop's length may change from one program to the next, by their block size.
                 moving = (r for r in grid_spans if r.start in over.distance.symbols)
                 self.has_ragged_loop |= any(typical[r.length] % size for r in moving)

@@ -13,6 +13,7 @@ caches: [128 KiB, 128 MiB]
 shared_memory: 99 KiB
 shared_memory_per_core: 100 KiB
 threads_per_core: 1536
+atomic_bits: 128
 clock: 2.6 GHz
 bandwidth: 1792 GB/s
 cache_bandwidth: 6 TB/s
@@ -37,6 +38,8 @@ provides:
     source: NVIDIA/cutlass, include/cute/atom/mma_traits_sm120.hpp. The rate is an estimate.
 
 sources:
+  - figures: [atomic_bits]
+    source: NVIDIA's PTX ISA, on `red` with a vector type
   - figures: [shared_memory, shared_memory_per_core, threads_per_core]
     source: NVIDIA/cccl, libcudacxx/include/cuda/__device/arch_traits.h
   - figures: [cores, clock, bandwidth]

@@ -13,6 +13,7 @@ caches: [256 KiB, 50 MiB]
 shared_memory: 227 KiB
 shared_memory_per_core: 228 KiB
 threads_per_core: 2048
+atomic_bits: 128
 clock: 1.755 GHz
 bandwidth: 3352 GB/s
 cache_bandwidth: 5.5 TB/s
@@ -138,6 +139,8 @@ sources:
   - figures: [caches]
     source: openxla/xla, xla/backends/gpu/target_config/specs/h100_sxm.txtpb. The first level is an
       estimate, and includes shared memory.
+  - figures: [atomic_bits]
+    source: NVIDIA's PTX ISA, on `red` with a vector type
   - figures: [clock]
     source: "Estimate: below the 1.98 GHz of the data sheet, which the chip does not hold under
       load"

@@ -126,8 +126,9 @@ def test_quantized_weights_are_shown_in_parts_and_get_no_dense_copy(target):
 
 def test_an_atomic_is_named():
     arrays = np.empty(512, np.int32), *empty(f32, (512, 64), (100, 64))
-    said = remarks(embedding_backward.explain("sm_90", *arrays), "atomic_add")
-    assert "atomic add on table: one element at a time" in said
+    for target, count in (("sm_80", "one element"), ("sm_90", "4 elements")):
+        said = remarks(embedding_backward.explain(target, *arrays), "atomic_add")
+        assert f"atomic add on table: {count} at a time" in said
 
 
 def test_a_cpu_has_blocks_and_instructions_but_no_time():

@@ -45,6 +45,7 @@ FIGURES: dict[str, tuple[Form, str]] = {
     "warp_size": (_SIZE, "The threads that run one instruction together."),
     "cores": (COUNT, "SMs, CUs or CPU threads."),
     "vector_bits": (COUNT, "A CPU's vector width, or the widest access of a GPU's thread."),
+    "atomic_bits": (COUNT, "The widest run of floats that a GPU's thread adds to atomically."),
     "vector_registers": (_SIZE, "The vector registers of a CPU's thread."),
     "caches": (Many(_BYTES, 4), "The size of each level, from one core's first on."),
     "shared_memory": (dataclasses.replace(_BYTES, least=0), "The most that one block may have."),

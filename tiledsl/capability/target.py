@@ -115,6 +115,7 @@ class Target:
     cores: int = 1
     """SMs, CUs or CPU threads."""
     vector_bits: int = 0
+    atomic_bits: int = 0
     """The width of a CPU's vector registers, or of the widest access of a GPU's thread."""
     vector_registers: int = 0
     caches: tuple[int, ...] = ()

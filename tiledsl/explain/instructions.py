@@ -48,7 +48,11 @@ class Describer:
             case ops.Load() | ops.Store():
                 yield self._access(entry, op, made)
             case ops.Atomic(_, kind, access):
-                text = f"atomic {kind.value} on {access.array.name}: one element at a time"
+                runs = (len(each.values) for each in made if isinstance(each, lanes.AtomicRun))
+                count = (
+                    f"{width} elements" if (width := max(runs, default=1)) > 1 else "one element"
+                )
+                text = f"atomic {kind.value} on {access.array.name}: {count} at a time"
                 spaces = {each.address.space for each in made if isinstance(each, lanes.Atomic)}
                 tally = ", by way of shared memory if the array is short"
                 yield Remark(op.at, text + tally * (lanes.Space.SHARED in spaces))

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.lanes import Operand, Space
-from tiledsl.ir.dtypes import DType, bool_, unsigned_like
+from tiledsl.ir.dtypes import DType, bf16, bool_, f16, f32, unsigned_like
 from tiledsl.ir.ops import AtomicKind
 from tiledsl.ir.primitives import Elements
 from tiledsl.simulator.block import Group
@@ -116,5 +117,25 @@ def _atomic(op: lanes.Atomic, program: Program) -> Step:
             elements[targets] = new
             waiting, rows = np.delete(waiting, first), np.delete(rows, first)
         file[result] = olds
+
+    return step
+
+
+@decode.register
+def _atomic_run(op: lanes.AtomicRun, program: Program) -> Step:
+    dtype, size = _vector(op.values)
+    require(dtype in (f32, f16, bf16), f"no instruction adds to a run of {dtype}")
+    address, when = program.address(op.address, Space.GLOBAL, size), program.predicate(op.when)
+    steps = []
+    for place, value in enumerate(op.values):
+        own = replace(op.address, offset=op.address.offset + place * dtype.itemsize)
+        single = lanes.Atomic(lanes.Register(dtype), AtomicKind.ADD, own, value, None, op.when)
+        steps.append(_atomic(single, program))
+
+    def step(file: File, group: Group) -> None:
+        is_aligned = not (address(file)[group.active(when)] % size).any()
+        require(is_aligned, f"an atomic sum of {size} bytes is misaligned")
+        for each in steps:
+            each(file, group)
 
     return step

@@ -1,16 +1,16 @@
-"""Scattered sums, which go through shared memory where the array is short."""
+"""Atomic sums: in vectors along rows, and through shared memory where the array is short."""
 
 from typing import TypeVar
 
 import numpy as np
 import pytest
-from gpu_plans import blank, functions_of, of_kind, on_hopper
+from gpu_plans import BF16, blank, functions_of, of_kind, on_hopper
 
 import tiledsl as tile
-from tiledsl import In, InOut, Out, f32, f64, i32, i64, kernels
+from tiledsl import In, InOut, Out, bf16, f16, f32, f64, i32, i64, kernels
 from tiledsl.codegen.gpu import lanes
 
-N, V = tile.dims("N V")
+D, N, V = tile.dims("D N V")
 T = TypeVar("T", f32, f64, i32, i64)
 
 
@@ -71,6 +71,31 @@ def test_only_a_sum_whose_old_values_are_not_needed_is_tallied():
 
 def test_neighbouring_lanes_add_to_neighbouring_elements_of_a_row():
     arrays = blank(4096, 1024), blank(4096, dtype=np.int32), blank(99, 1024, dtype=np.float32)
-    (function,) = functions_of(kernels.embedding_backward.schedule(m=1, d=1024), *arrays)
+    kernel = kernels.embedding_backward.schedule(m=1, d=1024)
+    (function,) = functions_of(kernel, *arrays, target="sm_80")
     offsets = sorted({op.address.offset for op in of_kind(function.body, lanes.Atomic)})
     assert len(offsets) > 1 and min(np.diff(offsets)) >= 32 * 4
+
+
+F = TypeVar("F", f32, f16, bf16)
+
+
+@tile.kernel
+def add_rows(x: In[F, N, D], ids: In[i32, N], table: InOut[F, V, D]):
+    for n, d in tile.grid(tile.blocks(N), tile.blocks(D)):
+        tile.atomic_add(table, (ids[n], d), x[n, d])
+
+
+@on_hopper
+@pytest.mark.parametrize("dtype", [np.float32, np.float16, BF16])
+@pytest.mark.parametrize("width", [8, 72, 1032, 70])
+def test_aligned_rows_of_floats_are_added_a_vector_at_a_time(simulate, dtype, width):
+    rng = np.random.default_rng(width)
+    x, ids = rng.integers(0, 4, (45, width)).astype(dtype), rng.integers(-1, 6, 45, np.int32)
+    table, expected = np.ones((5, width), dtype), np.ones((7, width))
+    np.add.at(expected, ids, x.astype(float))
+    add_rows.on("sm_90", simulate=simulate)(x, ids, table)
+    np.testing.assert_array_equal(table.astype(float), expected[:5])
+    for target, has_vectors in (("sm_90", width != 70), ("sm_80", False)):
+        (function,) = functions_of(add_rows, x, ids, table, target=target)
+        assert bool(of_kind(function.body, lanes.AtomicRun)) == has_vectors

@@ -56,3 +56,26 @@ def test_a_scaled_sum_need_not_keep_its_axis(simulate):
     assert_close(decaying.on("sm_90", simulate=simulate)(q, k, decay), exact, 1e-5)
     # The outermost loop deals out the programs.
     assert not shuffles_in_loops(decaying, q, k, decay, depth=2)
+
+
+@tile.kernel
+def column_figures(x: In[f32, S, D], sums: Out[f32, D], peaks: Out[f32, D], lows: Out[f32, D]):
+    for d in tile.grid(tile.blocks(D, size=16)):
+        total = peak = low = tile.full((d,), 1, f32)
+        for s in tile.blocks(S, size=64):
+            total += tile.sum(x[s, d], axis=0)
+            peak = tile.maximum(peak, tile.max(x[s, d], axis=0))
+            low = tile.minimum(tile.min(x[s, d], axis=0), low)
+        sums[d], peaks[d], lows[d] = total, peak, low
+
+
+@on_hopper
+@pytest.mark.parametrize("order", "CF")
+def test_sums_and_extremes_of_columns_are_deferred_too(simulate, order):
+    x = np.array(normal(204, 40, dtype=np.float32), order=order)
+    x[:, 0], x[:, 1], x[77, 2] = -5, 5, np.nan
+    kernel = column_figures.schedule(splits=1)
+    found = kernel.on("sm_90", simulate=simulate)(x)
+    expected = 1 + x.sum(0), x.max(0, initial=1), x.min(0, initial=1)
+    np.testing.assert_allclose(found, expected, 1e-5, 1e-4)
+    assert not shuffles_in_loops(kernel, x)

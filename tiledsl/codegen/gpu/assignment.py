@@ -26,7 +26,7 @@ from tiledsl.codegen.gpu.layouts import (
     viewed,
 )
 from tiledsl.codegen.gpu.origins import origins
-from tiledsl.codegen.gpu.staged import Await, Fetch, Fill, Issue, Pack, Stage, sizes
+from tiledsl.codegen.gpu.staged import Await, Fetch, Fill, Issue, Pack, Stage, VectorSum, sizes
 from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Coord, Expr
@@ -147,6 +147,10 @@ def _seeds(every: Sequence[ops.Op], facts: Facts) -> Iterator[_Seed]:
                 claim = _Claim.WIDE_STORE if is_wide else _Claim.NONE
                 is_single = seed.vector == 1 and seed.along is not None
                 yield replace(seed, claim=_Claim.SINGLY if is_single else claim)
+            case VectorSum(result, _, access):
+                yield replace(
+                    _seed(result, access, facts), vector=op.width, claim=_Claim.WIDE_STORE
+                )
             case ops.Atomic(result, _, access):
                 seed = _seed(result, access, facts)
                 yield seed if seed.along is None else replace(seed, vector=1, claim=_Claim.SINGLY)

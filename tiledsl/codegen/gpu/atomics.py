@@ -9,19 +9,23 @@ from __future__ import annotations
 import math
 
 from tiledsl.codegen.gpu import lanes
+from tiledsl.codegen.gpu.accesses import vector_width
 from tiledsl.codegen.gpu.builder import TRUE
 from tiledsl.codegen.gpu.context import Context, Tile
+from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.lanes import Immediate, Operand, Register
 from tiledsl.codegen.gpu.layouts import coalesced
 from tiledsl.codegen.gpu.memory import Run
 from tiledsl.codegen.gpu.shared import Strided, predicate
-from tiledsl.codegen.gpu.staged import PaddedAccess, sizes
+from tiledsl.codegen.gpu.staged import PaddedAccess, VectorSum, sizes
 from tiledsl.ir import ops
 from tiledsl.ir import primitives as prim
+from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.conditions import at_most
-from tiledsl.ir.dtypes import i32, unsigned_like
+from tiledsl.ir.dtypes import bf16, f16, f32, i32, unsigned_like
 from tiledsl.ir.expr import Coord, as_expr
 from tiledsl.ir.layout import Point
+from tiledsl.ir.traversal import rewrite, use_counts
 from tiledsl.ir.types import Value
 
 _FEWEST_BINS, _MOST_BINS = 128, 2048
@@ -29,9 +33,32 @@ _UPDATES = 2
 """The least that a tile must bring for each bin."""
 
 
+def in_vectors(region: ops.Region, bounds: Bounds, facts: Facts, bits: int) -> ops.Region:
+    """Marks the sums that can take several elements at once, up to this many bits."""
+    used, widths = use_counts(region), {}
+    for op, here in bounds.walk(region):
+        if isinstance(op, ops.Atomic) and op.kind is ops.AtomicKind.ADD and not used[op.result]:
+            assert isinstance(op.access, PaddedAccess)
+            most = bits // op.result.dtype.bits if op.result.dtype in (f32, f16, bf16) else 1
+            widths[op.result] = min(vector_width(op.access, facts, here), most)
+
+    def rule(op: ops.Op) -> list[ops.Op] | None:
+        if not isinstance(op, ops.Atomic) or (width := widths.get(op.result, 1)) <= 1:
+            return None
+        return [VectorSum(op.result, op.kind, op.access, op.value, width=width, at=op.at)]
+
+    return rewrite(region, rule) if widths else region
+
+
 def lower_atomic(ctx: Context, op: ops.Atomic, is_used: bool) -> None:
     layout, b = ctx.layouts[op.result], ctx.b
     tile = ctx.fitting(op.value, layout)
+    if isinstance(op, VectorSum):
+        first = ctx.threads.is_first_copy(layout)
+        for run, address, flag in Run(ctx, op.access, layout).runs(op.width):
+            when = predicate(b.every(first, flag))
+            b.add(lanes.AtomicRun(address, tuple(map(tile.at, run)), when))
+        return
     if is_used or not (bins := _bins(ctx, op)):
         found = _one_by_one(ctx, op, tile)
         has_copies = ctx.threads.is_first_copy(layout) != TRUE

@@ -147,6 +147,18 @@ class Atomic(Instruction):
 
 
 @frozen(eq=False)
+class AtomicRun(Instruction):
+    """Adds to consecutive `f32`, `f16` or `bf16` in global memory, to each one atomically.
+
+    They take at most 16 bytes, at an address aligned to their total size.
+    """
+
+    address: Address
+    values: tuple[Operand, ...]
+    when: Operand | None = None
+
+
+@frozen(eq=False)
 class Shuffle(Instruction):
     """Gives `value`, of any dtype, as another lane of the warp has it. All lanes take part."""
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tiledsl import numerics
+from tiledsl.codegen.gpu.atomics import in_vectors
 from tiledsl.codegen.gpu.batching import batch_loads
 from tiledsl.codegen.gpu.coarse import Approximations, coarsen
 from tiledsl.codegen.gpu.counting import count_from_zero
@@ -38,6 +39,7 @@ class Chip:
     warp_size: int
     prefetches: bool = False
     """Factors come to shared memory through registers, which are loaded one iteration ahead."""
+    atomic_bits: int = 0
 
 
 @frozen()
@@ -66,7 +68,7 @@ def prepare(
     limits = {extent.substitute(sizes): limit for extent, limit in facts.extents.items()}
     region = count_from_zero(pad(region, capacities(region, bounds, limits)), bounds)
     threads = schedule.warps * chip.warp_size
-    region = defer_sums(simplify(drop_proved_masks(region, bounds)), threads)
+    region = defer_sums(simplify(drop_proved_masks(region, bounds)), facts, threads, chip.warp_size)
     region = simplify(numerics.legalize(region, chip.native))
     verify_region(region, free_values(grid), free_symbols(grid))
 
@@ -82,7 +84,7 @@ def prepare(
     if not any(isinstance(op, ops.Dot) for op in walk(region)):
         consumer = batch_loads(consumer, written, threads)
     consumer = simplify(specialize_interiors(consumer, bounds))
-    consumer = skip_idle_masks(consumer, bounds)
+    consumer = in_vectors(skip_idle_masks(consumer, bounds), bounds, facts, chip.atomic_bits)
     verify_waits(consumer)
     return Prepared(roles.producer, consumer, steps, written, ordered)
 

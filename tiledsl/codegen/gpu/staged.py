@@ -52,6 +52,13 @@ class Padding(ops.Map):
 
 
 @frozen(eq=False)
+class VectorSum(ops.Atomic):
+    """An atomic sum whose old values go unused, and which takes up to `width` elements at once."""
+
+    width: int = field(kw_only=True)
+
+
+@frozen(eq=False)
 class UnitDot(ops.Dot):
     """A product that a matrix unit will compute."""
 

@@ -52,6 +52,7 @@ class NvidiaBackend(GpuBackend):
             CopyEngine(facts, target),
             target.warp_size,
             prefetches=not target.has(ASYNC_COPY),
+            atomic_bits=target.atomic_bits,
         )
 
     def compile(self, plan: Plan, target: Target) -> Code:

@@ -240,6 +240,11 @@ class PtxEmitter(Emitter):
 
     def _for_a_thread(self, s: Statement, op: Instruction) -> str | None:
         match op:
+            case lanes.AtomicRun(address, values, when):
+                dtype, data = values[0].dtype, s.registers(self.values(values))
+                opcode = f"red.relaxed.gpu.global.add{'.noftz' * (dtype.bits == 16)}"
+                opcode += f"{f'.v{len(values)}' * (len(values) > 1)}.{dtype}"
+                return f"{self._guard(s, when)}{opcode} {self.place(s, address)}, {data};"
             case ptx.MbarrierInit(barrier, arrivals):
                 # The copy engine signals the barrier through another proxy than this store's.
                 init = f"mbarrier.init.shared::cta.b64 {self.place(s, barrier)}, {arrivals};"

@@ -83,7 +83,7 @@ def cases() -> Iterator[Case]:
     for n in LENGTHS:
         yield from of_length(n)
     logits = gpu.normal(ELEMENTS // VOCABULARY, VOCABULARY)
-    labels = gpu.torch.randint(VOCABULARY, (len(logits),), device="cuda")
+    labels = gpu.torch.randint(VOCABULARY, (len(logits),), device=logits.device)
     yield streamed(
         f"cross-entropy {VOCABULARY}",
         kernels.cross_entropy,

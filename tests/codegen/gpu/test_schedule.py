@@ -21,6 +21,16 @@ def test_tiles_shrink_until_a_thin_product_fills_the_chip():
     assert 4096 // thin["n"] >= 64
 
 
+@tile.kernel
+def column_shares(x: In[bf16, 64, 256, 4096], y: Out[bf16, 64, 256, 4096]):
+    for b, n in tile.grid(64, tile.blocks(4096)):
+        y[b, :, n] = x[b, :, n] / tile.sum(x[b, :, n], axis=0)
+
+
+def test_whole_columns_are_taken_in_whole_lines_of_the_cache():
+    assert blocks(schedule_of(column_shares, blank(64, 256, 4096)))["n"] >= 64
+
+
 def test_pins_are_kept():
     schedule = schedule_of(
         kernels.matmul.schedule(m=192, n=80, k=32, stages=3, warps=4),

@@ -104,9 +104,8 @@ class GpuBackend(Backend):
             prepared = prepare(grid, kernel, blocks, schedule, facts, chip)
             builder = self.block_builder(prepared, captures, schedule, facts, target)
             budget = shared_budget(target, schedule.blocks_per_core)
-            function = builder.function(
-                f"tile_{name}", math.inf if chip.copies.has_rings else budget
-            )
+            may_take_stages = chip.copies.has_rings and not schedule.frugal
+            function = builder.function(f"tile_{name}", math.inf if may_take_stages else budget)
             if function.launch.shared_bytes <= budget:
                 return Lowered(function, schedule, prepared, builder.registers, builder.journal)
             if (leaner := schedule.leaner()) is None:

@@ -11,6 +11,7 @@ import math
 from collections.abc import Mapping
 from dataclasses import replace
 
+from tiledsl.codegen.gpu.origins import is_from_memory
 from tiledsl.codegen.gpu.staged import SPARSE_DEPTH, PaddedAccess, Padding, UnitDot
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.bounds import Bounds
@@ -87,6 +88,9 @@ def pad(region: ops.Region, capacity: Mapping[Expr, int]) -> ops.Region:
                 if isinstance(load := made.get(source), ops.Load) and is_zero(made.get(load.fill)):
                     zeroed.add((source, axes.index(axis)))
                     return value
+                # A unit can then read the masked tile from shared memory, turned.
+                if axes == (1, 0) and value.rank == 2 and not is_from_memory(value, made):
+                    return b.view(masked(b, source, 1 - axis, 0), value.shape, view.index)
             case ops.Load(fill=fill) if is_zero(made.get(fill)):
                 zeroed.add((value, axis))
                 return value

@@ -36,7 +36,7 @@ class Allocator:
         """No place holds anything that is still needed, so scratch memory may lie over them."""
         self._overlaid = 0
         self.room = math.inf
-        """The most that the block should have, where there are no rings to give way instead."""
+        """The most that the block should have, unless rings are to give way instead."""
 
     def place(self, owner: object, size: int, alignment: int = SWIZZLE_ALIGNMENT) -> int:
         """The same owner always gets the same place."""

@@ -43,20 +43,21 @@ class GridSchedule:
     """A product that feeds only an accumulator is put off by one iteration."""
     strip: int = 0
     """How many columns the epilogue takes at a time, if not all."""
+    frugal: bool = False
+    """Scratch memory that is only wanted, not needed, must fit in what the rings leave."""
     prediction: Prediction = field(default_factory=Prediction, repr=False, compare=False)
 
     def leaner(self) -> GridSchedule | None:
         """The next schedule to try if this one needs too much shared memory."""
-        for name, least in (
-            ("outer_stages", 1),
-            ("stages", 2),
-            ("store_buffers", 0),
-            ("blocks_per_core", 1),
-            ("stages", 1),
-        ):
-            if getattr(self, name) > least:
-                return replace(self, **{name: getattr(self, name) - 1})
-        return None
+        options = (
+            replace(self, outer_stages=1),
+            replace(self, stages=self.stages - (self.stages > 2)),
+            replace(self, store_buffers=max(self.store_buffers - 1, 0)),
+            replace(self, frugal=True),
+            replace(self, blocks_per_core=max(self.blocks_per_core - 1, 1)),
+            replace(self, stages=1),
+        )
+        return next((option for option in options if option != self), None)
 
 
 @frozen()

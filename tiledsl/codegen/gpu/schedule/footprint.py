@@ -86,8 +86,8 @@ class Footprint:
         )
         self._producer_registers = 32 + 3 * vectors if vectors else 0
 
-        packed = [dot.a for dot in self.units if not work.is_loaded(dot.a)]
-        self.is_chained = bool(packed) and len(packed) < len(self.units)
+        packed = [dot.a for dot in self.units if work.is_packed(dot)]
+        self.is_chained = bool(packed) and (len(packed) < len(self.units) or bool(work.feeding))
         """One product feeds another, so that the second can be put off by an iteration."""
         self.widens = bool(packed) and not self.is_chained
         self.is_asynchronous = all(Home.SHARED in dot.unit.b_homes for dot in self.units)
@@ -115,8 +115,13 @@ class Footprint:
             and not packed
         ):
             self._column_registers += _EPILOGUE_REGISTERS
-        self._packed_words = sum(map(sizing.bytes, packed)) // 4
-        staged = sum(sizing.bytes(dot.b) for dot in self.units if not work.is_loaded(dot.b))
+        # A factor that is packed before its product's loop is among the tiles that are held.
+        depths = {v: len(step.loops) for step in work.steps for v in results(step.op)}
+        fresh = (d.a for d in self.units if d.a in packed and depths.get(d.a) == depths[d.result])
+        self._packed_words = sum(map(sizing.bytes, fresh)) // 4
+        turned = (dot.a for dot in self.units if not (work.is_loaded(dot.a) or dot.a in packed))
+        computed = (dot.b for dot in self.units if not work.is_loaded(dot.b))
+        staged = sum(map(sizing.bytes, (*turned, *computed)))
         self.widens_in_registers = self.widens and not staged
         plain = [self._widened_factors(dot) for dot in work.dots if dot not in self.units]
         self._scratch = staged + (0 if ringed else loaded) + max([sizing.viewed_bytes(), *plain])
@@ -133,7 +138,7 @@ class Footprint:
         """A computed one passes through shared memory, unless it is already in place."""
         work = self.setting.work
         stays = chains(dot.unit) and not isinstance(work.made.get(dot.a), ops.View)
-        return 0 if stays or work.is_loaded(dot.a) else self.sizing.bytes(dot.a)
+        return 0 if stays or not work.is_packed(dot) else self.sizing.bytes(dot.a)
 
     def _widened_factors(self, dot: ops.Dot) -> int:
         """Both pass through shared memory, with a gap after each row."""
@@ -146,9 +151,28 @@ class Footprint:
         return product_split(dot.unit, rows, columns, threads, self.is_chained)
 
     def divides_among(self, warps: int) -> bool:
+        splits = {dot: self.split(dot, warps) for dot in self.units}
+        if not self.is_chained:
+            return all(idle == 1 for _, _, idle in splits.values())
         # Splitting columns would leave the next product's left factor in the wrong threads.
-        splits = (self.split(dot, warps) for dot in self.units)
-        return all(idle == 1 and (across == 1 or not self.is_chained) for _, across, idle in splits)
+        # So groups that share out the columns of a wide sum each repeat the products before it.
+        work, wide = self.setting.work, [dot for dot in self.units if self._is_wide(dot)]
+        # A product that reads a turned tile from shared memory, and feeds none, is free of that.
+        in_rows = (
+            dot
+            for dot in self.units
+            if dot in work.feeding or work.is_loaded(dot.a) or work.is_packed(dot)
+        )
+        return all(splits[dot][2] == 1 for dot in wide or self.units) and all(
+            splits[dot][1] == 1 for dot in in_rows if dot not in wide
+        )
+
+    def _is_wide(self, dot: UnitDot) -> bool:
+        """Whether whole rows of its result would take most of a thread's registers."""
+        assert dot.unit.acc_fragment
+        elements = dot.unit.m * self.sizing.extent(dot.result.shape[1])
+        share = elements // dot.unit.acc_fragment.threads.threads
+        return 2 * (share - 1) > self.setting.target.registers_per_thread
 
     @cached_property
     def _order(self) -> Order:
@@ -188,12 +212,16 @@ class Footprint:
         setting, target = self.setting, self.setting.target
         threads, budget = warps * target.warp_size, shared_budget(target, resident)
         # Groups that a product does not divide among hold copies.
-        holders = threads // max((self.split(dot, warps)[2] for dot in self.units), default=1)
+        copies = {dot: self.split(dot, warps)[2] for dot in self.units}
+        least = min(copies.values(), default=1)
+        holders = threads // least
+        repeated = (self.sizing.bytes(dot.result) * (n // least - 1) for dot, n in copies.items())
+        words = self._words + sum(repeated) // 4
         # A factor is packed while part of what it comes from is still needed.
-        registers = self._registers(self._words + self._packed_words // 2, holders)
+        registers = self._registers(words + self._packed_words // 2, holders)
         if self.is_chained and self.slot_bytes and not self.has_producer:
             # ptxas then loads and packs each fragment just before its product.
-            registers = -(-self._words // holders) + self._column_registers + _LEAN_REGISTERS
+            registers = -(-words // holders) + self._column_registers + _LEAN_REGISTERS
         schedule = GridSchedule(warps, resident, registers=registers, order=self._order)
         needed = self._scratch + self._outer_bytes + _BARRIER_BYTES
         spilled = max(registers - thread_registers(target, warps * resident), 0)
@@ -203,7 +231,7 @@ class Footprint:
             stages = setting.pins.get("stages") or (1 if self.is_chained else max(fitting, 2))
             schedule, needed = replace(schedule, stages=stages), needed + stages * self.slot_bytes
         elif self.slot_bytes:
-            rotating = self._registers(self._words + self._packed_words, holders)
+            rotating = self._registers(words + self._packed_words, holders)
             allowed = register_budget(target, warps, resident, self.in_bulk, rotating)
             if self.is_chained and self.is_asynchronous and rotating <= allowed.consumer:
                 schedule = replace(schedule, rotates=True, registers=rotating)

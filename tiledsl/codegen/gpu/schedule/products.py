@@ -21,6 +21,8 @@ from tiledsl.ir.expr import Sym
 
 _ROWS = (16, 64, 128, 192, 256)
 _COLUMNS = (16, 32, 64, 80, 96, 128, 176, 192, 256)
+_DIVIDING_COLUMNS = (160, 224)
+"""These are worth weighing only for a lone product, and where they leave no ragged block."""
 _EVEN_COLUMNS = (32, 64, 128, 256)
 """For threads that load a factor themselves, so that each has the same share."""
 _SUMMED_BYTES = (64, 128, 256)
@@ -129,4 +131,6 @@ def _sizes(setting: Setting, block: ops.Block) -> list[int]:
                 if length := setting.length_of(extent):
                     # One block that covers it all is enough.
                     found = found[: bisect_left(found, length) + 1]
+                    if axis == "columns" and has_copies and len(work.dots) == 1:
+                        found += tuple(n for n in _DIVIDING_COLUMNS if length % n == 0)
     return sorted({-(-size // block.multiple_of) * block.multiple_of for size in found})

@@ -20,11 +20,11 @@ _LEAST_WARPS, _MOST_RESIDENT = 4, 8
 _BUSY_WARPS = 32
 """So many keep a core's share of the memory busy."""
 _OTHER_REGISTERS = 32
-_TALLYING = 4
-"""Each program adds its tally to the same few lines, so they should be this many times larger."""
+_ENLARGED = 4
+"""How many times larger programs may be, to use whole lines, or to share a tally's few lines."""
 _FEWEST_ROWS = 32
 """Blocks of fewer would save little, and need code of their own."""
-_SMALLEST_TILE, _NARROWEST, _NARROWEST_LOOPED = 1024, 128, 64
+_SMALLEST_TILE, _NARROWEST = 1024, 64
 _LONG_BLOCK, _MOST_PADDING = 4096, 0.125
 
 # For each thread.
@@ -99,10 +99,11 @@ def _may_double(setting: Setting, blocks: dict[Sym, int], size: Sym) -> bool:
     programs, warps = grown.count(ranges), _LEAST_WARPS
     if any(isinstance(over, ops.Spans) and over.size == size for over in ranges):
         # A loop's block can still grow, so there a narrow program is no small one.
-        can_grow = any(step.loops for step in work.steps) and blocks[size] >= _NARROWEST_LOOPED
+        can_grow = any(step.loops for step in work.steps) and blocks[size] >= _NARROWEST
         if programs < 4 * target.cores and (can_grow or grown.largest_tile() > _SMALLEST_TILE):
             return False
-        warps *= _TALLYING if _tallies(work) else 1
+        is_narrow = blocks[size] < _NARROWEST and size in adjacent_blocks(setting)
+        warps *= _ENLARGED if is_narrow or _tallies(work) else 1
     elif not _scans_across(work):
         if _pads_more(setting, size, blocks[size]):
             return False
@@ -169,7 +170,7 @@ def _useful(setting: Setting, size: Sym) -> int:
 
     def useful(length: int) -> int:
         even = length & -length
-        if even >= _NARROWEST_LOOPED and length < 4 * _SMALLEST_TILE:
+        if even >= _NARROWEST and length < 4 * _SMALLEST_TILE:
             return even
         return max(length, _FEWEST_ROWS)
 

@@ -129,7 +129,7 @@ def _matrix_clocks(footprint: Footprint, schedule: GridSchedule) -> float:
         if isinstance(dot := step.op, UnitDot):
             operations = 2 * sizing.elements(dot.b.shape) * sizing.extent(dot.a.shape[0])
             down, across, idle = footprint.split(dot, schedule.warps)
-            is_read = work.is_loaded(dot.a)
+            is_read = not work.is_packed(dot)
             # Each instruction, or else each warp, reads its own copy of a factor in shared memory.
             readers = (
                 sizing.extent(dot.a.shape[0]) // dot.unit.m if footprint.is_asynchronous else down

@@ -26,6 +26,7 @@ from tiledsl.codegen.gpu.layouts import spreads
 from tiledsl.codegen.gpu.lookahead import look_ahead
 from tiledsl.codegen.gpu.masks import everywhere
 from tiledsl.codegen.gpu.origins import is_from_memory, origins
+from tiledsl.codegen.gpu.ring_reuse import reuse_rings
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
 from tiledsl.codegen.gpu.staged import (
     Acquire,
@@ -107,6 +108,7 @@ def split_roles(
     )
     if not copies.has_producer:
         return Roles(None, prune(look_ahead(both)))
+    both = reuse_rings(both)
     producer = prune(both, lambda op: isinstance(op, Fill))
     consumer = prune(both, lambda op: has_effect(op) and not isinstance(op, Fill))
     return Roles(producer if producer.ops else None, consumer)

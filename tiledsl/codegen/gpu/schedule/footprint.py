@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
 
 from tiledsl.capability import ASYNC_COPY, TMA, Home
+from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.layouts import product_split
 from tiledsl.codegen.gpu.pipeline import is_word_for_each_row
 from tiledsl.codegen.gpu.prefetch import chains
@@ -57,18 +59,12 @@ class Footprint:
         work = setting.work
         self.units = [dot for dot in work.dots if isinstance(dot, UnitDot)]
         self.programs = sizing.count(over for grid in work.grids for over in grid.ranges)
-        ringed = [
-            (step.loops, sizing.bytes(load.result))
-            for step in work.steps
-            for load in work.factor_loads
-            if load is step.op
-        ]
-        loaded = sum(size for _, size in ringed)
-        ringed = ringed if setting.target.has(ASYNC_COPY) else []
-        deepest = max((len(loops) for loops, _ in ringed), default=0)
-        self.slot_bytes = sum(size for loops, size in ringed if len(loops) == deepest)
-        self._outer_bytes = sum(size for _, size in ringed) - self.slot_bytes
         self.has_producer = setting.target.has(TMA)
+        loaded = sum(sizing.bytes(load.result) for load in work.factor_loads)
+        ringed = self._ringed_bytes() if setting.target.has(ASYNC_COPY) else []
+        deepest = max((depth for depth, _ in ringed), default=0)
+        self.slot_bytes = sum(size for depth, size in ringed if depth == deepest)
+        self._outer_bytes = sum(size for _, size in ringed) - self.slot_bytes
         self.in_bulk = self.has_producer and all(
             setting.facts.arrays[load.access.array.name].aligned
             and all(isinstance(s, Expr) for s in load.access.index)
@@ -133,6 +129,24 @@ class Footprint:
             # The next iteration's factors wait in registers.
             ahead = (s.op for s in work.steps if s.loops and s.op in work.factor_loads)
             self._words += sum(sizing.bytes(*results(load)) for load in ahead) // 4
+
+    def _ringed_bytes(self) -> list[tuple[int, int]]:
+        """The depth of each loop, and what it loads. With a producer, like loops share rings."""
+        work, sizing = self.setting.work, self.sizing
+
+        def form(load: ops.Load) -> Hashable:
+            along = contiguous_axis(load.access, self.setting.facts)
+            return load.result.dtype, along, *map(sizing.extent, load.result.shape)
+
+        by_loop: dict[tuple[ops.Range | None, ...], list[ops.Load]] = {}
+        for step in work.steps:
+            if isinstance(step.op, ops.Load) and step.op in work.factor_loads:
+                by_loop.setdefault(step.loops, []).append(step.op)
+        found: dict[Hashable, tuple[int, int]] = {}
+        for loops, loads in by_loop.items():
+            key = (len(loops), *map(form, loads)) if self.has_producer else loops
+            found[key] = len(loops), sum(sizing.bytes(load.result) for load in loads)
+        return list(found.values())
 
     def _moved_left_factor(self, dot: UnitDot) -> int:
         """A computed one passes through shared memory, unless it is already in place."""

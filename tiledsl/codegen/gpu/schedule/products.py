@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import itertools
+import math
 from bisect import bisect_left
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from dataclasses import field, replace
 from functools import lru_cache
 
@@ -30,7 +31,10 @@ _PLAIN_SIZES, _PLAIN_DEPTHS = (4, 16, 32, 64, 128), (4, 16, 32)
 _THIN = 32
 """With so few columns, an iteration's fixed costs count, and longer ones fit."""
 _ROUGH_DEPTH = 128
-_MOST_BLOCKINGS = 256
+_MOST_BLOCKINGS, _USUAL = 256, 96
+"""Of more, the search leaves out the odd sizes, and then those far from the usual one."""
+_UNMULTIPLIED = (1, 8, 64)
+"""For a loop that no product runs along."""
 
 
 @frozen()
@@ -44,12 +48,10 @@ class Candidate:
 
 
 def candidates(setting: Setting) -> Iterator[Candidate]:
-    options = {block.size: _sizes(setting, block) for block in setting.free}
     has_units, pins = any(isinstance(op, UnitDot) for op in setting.work.dots), setting.pins
     warps = [pins["warps"]] if "warps" in pins else [4, 8, 12] if has_units else [4, 8]
     residents = [pins["resident"]] if "resident" in pins else [1, 2]
-    for sizes in itertools.islice(itertools.product(*options.values()), _MOST_BLOCKINGS):
-        blocks = dict(zip(options, sizes, strict=True))
+    for blocks in _blockings(setting):
         footprint = Footprint(setting, setting.sized(blocks))
         shared_out = [count for count in warps if footprint.divides_among(count)] or warps[:1]
         for count, resident in itertools.product(shared_out, residents):
@@ -62,6 +64,26 @@ def candidates(setting: Setting) -> Iterator[Candidate]:
             yield Candidate(
                 blocks, schedule, fit.shared_bytes, True, prediction.seconds * (1 + fit.spilled)
             )
+
+
+def _blockings(setting: Setting) -> Iterator[dict[Sym, int]]:
+    """Loops that follow one another, and have the same choices, make the same one."""
+    loops = {
+        step.op.range.size: step.loops
+        for step in setting.work.steps
+        if isinstance(step.op, ops.Loop) and isinstance(step.op.range, ops.Spans)
+    }
+    tied: dict[Hashable, tuple[list[Sym], list[int]]] = {}
+    for block in setting.free:
+        sizes = _sizes(setting, block)
+        key = (loops[block.size], *sizes) if block.size in loops else block.size
+        tied.setdefault(key, ([], sizes))[0].append(block.size)
+    options = [sizes for _, sizes in tied.values()]
+    while math.prod(map(len, options)) > _MOST_BLOCKINGS:
+        longest = max(options, key=len)
+        longest.remove(max(longest, key=lambda n: (n.bit_count(), abs(math.log(n / _USUAL)))))
+    for chosen in itertools.product(*options):
+        yield {s: n for (symbols, _), n in zip(tied.values(), chosen, strict=True) for s in symbols}
 
 
 def quickest(setting: Setting) -> Candidate | None:
@@ -105,7 +127,8 @@ def _sizes(setting: Setting, block: ops.Block) -> list[int]:
         for over in work.ranges
         if isinstance(over, ops.Spans) and over.size == block.size
     }
-    found: tuple[int, ...] = (1,)
+    in_grid = any(lengths.intersection(over.symbols) for g in work.grids for over in g.ranges)
+    found: tuple[int, ...] = (1,) if in_grid else _UNMULTIPLIED
     for axis in ("summed", "columns", "rows"):
         for dot in work.dots:
             extent = {

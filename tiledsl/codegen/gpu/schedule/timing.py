@@ -191,6 +191,11 @@ def _edge_clocks(footprint: Footprint, schedule: GridSchedule, iteration: float)
     setting, sizing = footprint.setting, footprint.sizing
     outside = _vector_clocks(setting, sizing, looped=False) * (1 if schedule.store_buffers else 4)
     clocks = outside + _PROGRAM + _NEW_BLOCK * (not schedule.persistent)
+    # Nothing loads ahead for a loop without products.
+    steps = setting.work.steps
+    fed = {s.loops[:n] for s in steps if isinstance(s.op, ops.Dot) for n in range(len(s.loops) + 1)}
+    waiting = {step.loops for step in steps if isinstance(step.op, ops.Load)} - fed
+    clocks += LOAD_LATENCY * sum(map(sizing.count, waiting))
     if schedule.strip:
         clocks += sizing.extent(footprint.units[0].result.shape[1]) // schedule.strip * _STRIP
     if not footprint.is_chained:
@@ -207,7 +212,8 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
     each = share + 0.5 if schedule.order.uneven and not schedule.persistent else math.ceil(share)
     together = max(min(schedule.blocks_per_core, math.ceil(share)), 1)
     groups = max(schedule.warps // GROUP_WARPS * together, 1)
-    iterations = max(sizing.count(step.loops) for step in setting.work.steps)
+    multiplying = {step.loops for step in setting.work.steps if isinstance(step.op, ops.Dot)}
+    iterations = max(map(sizing.count, multiplying))
 
     matrix = _matrix_clocks(footprint, schedule)
     vector = _vector_clocks(setting, sizing, looped=True) * _ISSUE_STALLS

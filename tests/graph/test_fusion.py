@@ -79,6 +79,15 @@ def test_a_mask_that_only_compares_positions_bounds_the_loop():
     assert (node.diagonal.constant, node.masks) == (0, ())
 
 
+@pytest.mark.parametrize(("number", "is_mask"), [(-65504, True), (-1000, False)])
+def test_only_the_stand_in_for_infinity_makes_a_bias_a_mask(number, is_mask):
+    q = g.cast(g.reshape(X, (1, 8, 512, 512)), bf16)
+    query, key = (g.indices((512, 512), Coord(axis)) for axis in (0, 1))
+    bias = g.where(~(key <= query), g.full((), number, bf16), g.full((), 0, bf16))
+    node = g.attention(q, q, q, 1, g.masking_fully(bias, -65504))[0].source
+    assert (node.bias is None, node.diagonal is not None) == (is_mask, is_mask)
+
+
 def test_the_name_of_a_size_never_reaches_the_source():
     size = Sym('N")\nraise SystemExit #')
     x = g.placeholder((size,), f32)

@@ -262,6 +262,19 @@ def test_a_decoding_step_reads_each_head_of_keys_once(mask, repeat, device):
     assert ("3, 16]" in kernel.arguments) == (repeat == "neighbours")
 
 
+@pytest.mark.gpu
+def test_a_mask_that_torch_has_prepared_for_cudnn_still_bounds_the_loop():
+    def function(q, length):
+        seen = torch.arange(256, device="cuda").expand(256, 256) <= length
+        with torch.nn.attention.sdpa_kernel(torch.nn.attention.SDPBackend.CUDNN_ATTENTION):
+            return functional.scaled_dot_product_attention(q, q, q, seen)
+
+    inputs = torch.randn(2, 4, 256, 64).cuda().bfloat16(), torch.tensor(99).cuda()
+    assert_close(strictly(function)(*inputs).float(), function(*inputs).float(), 3e-2)
+    (kernel,) = tile.torch.report(function, *inputs).kernels
+    assert "tile.blocks(min(" in kernel.source
+
+
 def attended(causal, compile=lambda function: function):
     """Gives the gradients of queries, keys and values."""
     attend = compile(

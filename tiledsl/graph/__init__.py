@@ -19,7 +19,8 @@ from tiledsl.graph.maps import (
     right_shift, rint, rsqrt, sigmoid, sign, sin, sqrt, tanh, where, widened,
 )  # fmt: skip
 from tiledsl.graph.products import (
-    attention, attention_gradients, convolution, matmul, shared_heads, transposed_convolution,
+    attention, attention_gradients, convolution, masking_fully, matmul, shared_heads,
+    transposed_convolution,
     windows,
 )  # fmt: skip
 from tiledsl.graph.reductions import (
@@ -41,7 +42,7 @@ __all__ = [
     "floor_divide", "gelu", "isinf", "isnan", "left_shift", "log", "log1p", "log2", "maximum",
     "minimum", "not_equal", "power", "remainder", "right_shift", "rint", "rsqrt", "sigmoid", "sign",
     "sin", "sqrt", "tanh", "where", "widened",
-    "attention", "attention_gradients", "convolution", "matmul", "shared_heads",
+    "attention", "attention_gradients", "convolution", "masking_fully", "matmul", "shared_heads",
     "transposed_convolution", "windows",
     "any", "argmax", "argmin", "cumprod", "cumsum", "log_softmax", "max", "mean", "min",
     "normalize", "prod", "softmax", "sum",

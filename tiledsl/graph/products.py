@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
+import operator
 from collections.abc import Iterator, Sequence
 
 from tiledsl.graph import indexing as ix
@@ -288,7 +290,15 @@ def _conjuncts(mask: Node) -> Iterator[Node]:
             yield exposed if _is_comparison(exposed) else mask
 
 
-def _as_tests(bias: Node) -> tuple[Node | None, list[Node]]:
+def masking_fully(bias: Node, stand_in: float) -> Node:
+    """The mask of bools, if this is one that was made a bias with `stand_in` for minus infinity."""
+    rounded = full((), stand_in, bias.dtype)
+    assert isinstance(rounded, Literal)
+    rest, tests = _as_tests(bias, rounded.value)
+    return functools.reduce(operator.and_, tests) if tests and rest is None else bias
+
+
+def _as_tests(bias: Node, hidden: float = -math.inf) -> tuple[Node | None, list[Node]]:
     """Sees through the floats that torch makes of a mask of bools."""
     match _exposed(bias):
         case Literal(value=0):
@@ -296,9 +306,9 @@ def _as_tests(bias: Node) -> tuple[Node | None, list[Node]]:
         case Map(
             primitive=prim.SELECT, arguments=(test, Literal(value=seen), Literal(value=unseen))
         ):
-            if (seen, unseen) == (0, -math.inf):
+            if (seen, unseen) == (0, hidden):
                 return None, list(_conjuncts(test))
-            if (unseen, seen) == (0, -math.inf):
+            if (unseen, seen) == (0, hidden):
                 return None, list(_conjuncts(negated(test)))
     return bias, []
 

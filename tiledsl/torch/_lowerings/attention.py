@@ -13,6 +13,8 @@ from tiledsl.ir.expr import Coord
 from tiledsl.torch._lowerings.table import Result, aten, fixed, lowers
 
 Results = Sequence[Result | None]
+_CUDNN_UNSEEN = -65504.0
+"""What some versions of torch make of a mask's False, since cuDNN mishandled infinity."""
 
 
 def _scale(q: Node, scale: float | None, dropout: float) -> float:
@@ -81,12 +83,24 @@ def _flash(
     return _forward(results, q, k, v, attn_mask, dropout_p, is_causal, scale)
 
 
-@lowers(aten._scaled_dot_product_efficient_attention, aten._scaled_dot_product_cudnn_attention)
+@lowers(aten._scaled_dot_product_efficient_attention)
 def _efficient(
     results: Results, q: Node, k: Node, v: Node, bias: Node | None, compute_log_sumexp: bool,
     dropout_p: float = 0, is_causal: bool = False, return_debug_mask: bool = False, *,
     scale: float | None = None,
 ) -> list[Node | None]:  # fmt: skip
+    return _forward(results, q, k, v, bias, dropout_p, is_causal, scale)
+
+
+@lowers(aten._scaled_dot_product_cudnn_attention)
+def _cudnn(
+    results: Results, q: Node, k: Node, v: Node, bias: Node | None, compute_log_sumexp: bool,
+    dropout_p: float = 0, is_causal: bool = False, return_debug_mask: bool = False, *,
+    scale: float | None = None,
+) -> list[Node | None]:  # fmt: skip
+    # A backward pass would take the bias as it is, and must find the same totals.
+    if bias is not None and not compute_log_sumexp:
+        bias = g.masking_fully(bias, _CUDNN_UNSEEN)
     return _forward(results, q, k, v, bias, dropout_p, is_causal, scale)
 
 

@@ -125,6 +125,7 @@ def _atomic(op: lanes.Atomic, program: Program) -> Step:
 def _atomic_run(op: lanes.AtomicRun, program: Program) -> Step:
     dtype, size = _vector(op.values)
     require(dtype in (f32, f16, bf16), f"no instruction adds to a run of {dtype}")
+    require(len(op.values) > 1, "a run has several elements")
     address, when = program.address(op.address, Space.GLOBAL, size), program.predicate(op.when)
     steps = []
     for place, value in enumerate(op.values):

@@ -5,7 +5,7 @@ import pytest
 from gpu_plans import assert_close, blank, normal, on_hopper, schedule_of, wide
 
 import tiledsl as tile
-from tiledsl import In, Out, bf16, f32
+from tiledsl import In, InOut, Out, bf16, f32
 
 B, M, N, K = tile.dims("B M N K")
 
@@ -67,3 +67,16 @@ def test_the_parts_of_sums_and_maxima_are_combined(simulate):
     total, peak = kernel.on("sm_90", simulate=simulate)(x)
     assert_close(total, 1 + wide(x).sum(0), 1e-5)
     assert np.array_equal(peak[0], np.maximum(x.max(0), 3))
+
+
+@tile.kernel
+def odd_columns(a: In[bf16, M, 2 * K], b: In[bf16, K, 2 * K], c: InOut[f32, M, K]):
+    for m in tile.grid(tile.blocks(M)):
+        c[m, :] += a[m, 1::2] @ b[:, ::-2]
+
+
+@on_hopper
+def test_a_derived_extent_may_come_to_one(simulate):
+    a, b, c = normal(5, 2), normal(1, 2), np.ones((5, 1), np.float32)
+    odd_columns.on("sm_90", simulate=simulate)(a, b, c)
+    assert_close(c, 1 + wide(a)[:, 1:] * wide(b)[0, 1])

@@ -54,10 +54,7 @@ def lower_atomic(ctx: Context, op: ops.Atomic, is_used: bool) -> None:
     layout, b = ctx.layouts[op.result], ctx.b
     tile = ctx.fitting(op.value, layout)
     if isinstance(op, VectorSum):
-        first = ctx.threads.is_first_copy(layout)
-        for run, address, flag in Run(ctx, op.access, layout).runs(op.width):
-            when = predicate(b.every(first, flag))
-            b.add(lanes.AtomicRun(address, tuple(map(tile.at, run)), when))
+        _in_runs(ctx, op, tile)
         return
     if is_used or not (bins := _bins(ctx, op)):
         found = _one_by_one(ctx, op, tile)
@@ -69,6 +66,15 @@ def lower_atomic(ctx: Context, op: ops.Atomic, is_used: bool) -> None:
         _tallied(ctx, op, tile, bins)
     with b.when(b.compute(prim.NOT, is_short)), ctx.scope():
         _one_by_one(ctx, op, tile)
+
+
+def _in_runs(ctx: Context, op: VectorSum, tile: Tile) -> None:
+    layout = ctx.layouts[op.result]
+    first = ctx.threads.is_first_copy(layout)
+    for run, address, flag in Run(ctx, op.access, layout).runs(op.width):
+        values, when = tuple(map(tile.at, run)), predicate(ctx.b.every(first, flag))
+        single = lanes.Atomic(Register(op.result.dtype), op.kind, address, values[0], None, when)
+        ctx.b.add(lanes.AtomicRun(address, values, when) if len(values) > 1 else single)
 
 
 def _one_by_one(ctx: Context, op: ops.Atomic, tile: Tile) -> Tile:

@@ -93,6 +93,11 @@ class Facts:
             if (size := problem.sizes[dim]).bit_count() == 1:
                 sizes[dim] = SizeClass(size, size)
 
+        # A constant extent of 1 broadcasts, and so is never padded to what a matrix unit takes.
+        for extent in (e for e in known if e in multiplied and e.evaluate(problem.sizes) == 1):
+            for symbol in (s for s in extent.symbols if sizes[s].low == sizes[s].high):
+                sizes[symbol] = SizeClass(0, sizes[symbol].high + 1)
+
         arrays = {}
         for array in (*kernel.arrays, *scratch):
             arrays[array.name] = storage = _storage(array, placements[array.name])

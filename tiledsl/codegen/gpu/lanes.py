@@ -150,7 +150,7 @@ class Atomic(Instruction):
 class AtomicRun(Instruction):
     """Adds to consecutive `f32`, `f16` or `bf16` in global memory, to each one atomically.
 
-    They take at most 16 bytes, at an address aligned to their total size.
+    They are several, and take at most 16 bytes, at an address aligned to their total size.
     """
 
     address: Address

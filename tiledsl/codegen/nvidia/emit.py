@@ -242,8 +242,8 @@ class PtxEmitter(Emitter):
         match op:
             case lanes.AtomicRun(address, values, when):
                 dtype, data = values[0].dtype, s.registers(self.values(values))
-                opcode = f"red.relaxed.gpu.global.add{'.noftz' * (dtype.bits == 16)}"
-                opcode += f"{f'.v{len(values)}' * (len(values) > 1)}.{dtype}"
+                kind = f"add{'.noftz' * (dtype.bits == 16)}.v{len(values)}.{dtype}"
+                opcode = f"red.relaxed.gpu.global.{kind}"
                 return f"{self._guard(s, when)}{opcode} {self.place(s, address)}, {data};"
             case ptx.MbarrierInit(barrier, arrivals):
                 # The copy engine signals the barrier through another proxy than this store's.

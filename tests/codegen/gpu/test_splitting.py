@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from gpu_plans import assert_close, blank, functions_of, normal, on_hopper, wide
+from gpu_plans import assert_close, blank, functions_of, normal, on_hopper, planned, wide
 from tiledsl.kernels import reference
 
 import tiledsl as tile
@@ -165,3 +165,8 @@ def last_block(x: In[f32, M, N], y: InOut[f32, M]):
 def test_a_second_pass_whose_order_matters_is_not_shared_out():
     arrays = blank(2, 70008, dtype=np.float32), blank(2, dtype=np.float32)
     assert grids(last_block.schedule(splits=3), *arrays) == 1
+
+
+def test_many_lengths_of_one_row_share_a_few_plans():
+    rows = (blank(1, n) for n in range(70000, 400000, 8008))
+    assert len({planned(kernels.softmax, x)[0].choices.structure for x in rows}) <= 4

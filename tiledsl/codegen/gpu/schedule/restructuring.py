@@ -195,9 +195,12 @@ def _streams(setting: Setting) -> int:
         return setting.pins.get("splits", 1)
     predicted, cores = streaming_schedule(setting)[1].prediction, setting.target.cores
     programs = max(predicted.programs, 1)
-    wanted = min(_STREAMS_PER_CORE * cores // programs, predicted.moved_bytes / programs // _SHARE)
-    is_slow = predicted.moved_bytes / programs >= _WORTH_A_LAUNCH and programs < cores
-    return min(int(wanted), _MOST_STREAMS) if is_slow else 1
+    moved = int(predicted.moved_bytes / programs)
+    if moved < _WORTH_A_LAUNCH or programs >= cores:
+        return 1
+    # One program merges all the parts. Powers of two keep the plans of many lengths few.
+    useful = max(min(moved // _SHARE, math.isqrt(moved // max(_carried_bytes(setting), 1))), 1)
+    return min(_STREAMS_PER_CORE * cores // programs, 1 << useful.bit_length() - 1, _MOST_STREAMS)
 
 
 def _seconds(setting: Setting) -> float:
@@ -217,12 +220,18 @@ def _least_if_split(setting: Setting, parts: int) -> float:
     return LAUNCH_SECONDS + busy + _fix_up_seconds(setting, parts)
 
 
-def _fix_up_seconds(setting: Setting, parts: int) -> float:
-    sizes, dims = defaultdict(int, setting.problem.sizes), {*setting.kernel.dims}
-    positions = math.prod(r.positions.evaluate(sizes) for r in setting.work.grids[0].ranges)
+def _carried_bytes(setting: Setting) -> int:
+    """What the loops carry for each position of the grid."""
+    sizes, dims = setting.problem.sizes, {*setting.kernel.dims}
     carried = (v for s in setting.work.steps if isinstance(s.op, ops.Loop) for v in s.op.results)
-    each = sum(
+    return sum(
         v.dtype.itemsize * math.prod(n.evaluate(sizes) for n in v.shape if n.symbols <= dims)
         for v in carried
     )
-    return LAUNCH_SECONDS + parts * positions * each / setting.target.cache_bandwidth
+
+
+def _fix_up_seconds(setting: Setting, parts: int) -> float:
+    sizes = defaultdict(int, setting.problem.sizes)
+    positions = math.prod(r.positions.evaluate(sizes) for r in setting.work.grids[0].ranges)
+    moved = parts * positions * _carried_bytes(setting)
+    return LAUNCH_SECONDS + moved / setting.target.cache_bandwidth

@@ -45,8 +45,11 @@ def _call(make: Maker) -> gpu.Call:
 
 def _screen(make: Maker, share: int) -> list[tuple[float, dict[str, int]]]:
     """Runs in a worker. All compile their share at once, and then time it in turn."""
-    (everyone, turn), call, ready = _meeting, _call(make), []
+    (everyone, turn), ready = _meeting, []
+    # A worker that fails must still come to the barrier, or the others would wait for ever.
     try:
+        gpu.torch.cuda.empty_cache()
+        call = _call(make)
         for pins in call.schedules()[share::_WORKERS]:
             with suppress(KernelError):
                 # The first two calls of a kernel load its code, and then its launcher.

@@ -31,6 +31,14 @@ def test_whole_columns_are_taken_in_whole_lines_of_the_cache():
     assert blocks(schedule_of(column_shares, blank(64, 256, 4096)))["n"] >= 64
 
 
+def test_tiles_that_share_lines_of_the_cache_run_side_by_side():
+    def group(columns):
+        schedule = schedule_of(kernels.matmul, blank(4096, 4096), blank(4096, columns))
+        return schedule.grids[0].order.group
+
+    assert group(4088) == 1 < min(group(4096), group(50264))
+
+
 def test_pins_are_kept():
     schedule = schedule_of(
         kernels.matmul.schedule(m=192, n=80, k=32, stages=3, warps=4),

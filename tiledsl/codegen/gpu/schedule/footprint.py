@@ -41,6 +41,8 @@ _ADDRESS_REGISTERS = 32
 _FRAGMENT_REGISTERS = 40
 _LEAN_REGISTERS = 48
 _FULL_ENOUGH = 0.9
+_ROWS_OF_A_WAVE = 4
+"""With fewer, the programs that run together would load too much from memory."""
 _STRIPS = (64, 32)
 
 
@@ -195,7 +197,23 @@ class Footprint:
         sides = [self.sizing.extent(over.length) for over in ranges if isinstance(over, ops.Spans)]
         if order.uneven or len(sides) < 2:
             return order
+        if self._shares_lines(ranges[order.axis]):
+            return replace(order, group=1)
         return replace(order, group=order.group * min(max(sides[-1] // sides[-2], 1), 2))
+
+    def _shares_lines(self, over: ops.Range) -> bool:
+        """Whether neighbours along a short axis had best run together, since their tiles overlap.
+
+        Tiles that start within a sector ask the cache for twice the lines, which then bounds them.
+        """
+        setting = self.setting
+        accesses = (load.access for load in setting.work.factor_loads)
+        return self.sizing.count([over]) * _ROWS_OF_A_WAVE <= setting.target.cores and any(
+            access.array.name in setting.straddling
+            and (along := contiguous_axis(access, setting.facts)) is not None
+            and access.shape[along] in over.symbols
+            for access in accesses
+        )
 
     def _registers(self, words: int, threads: int) -> int:
         held = -(-words // threads) + self._column_registers

@@ -20,8 +20,7 @@ from tiledsl.graph.maps import (
 )  # fmt: skip
 from tiledsl.graph.products import (
     attention, attention_gradients, convolution, masking_fully, matmul, shared_heads,
-    transposed_convolution,
-    windows,
+    transposed_convolution, windows,
 )  # fmt: skip
 from tiledsl.graph.reductions import (
     any, argmax, argmin, cumprod, cumsum, log_softmax, max, mean, min, normalize, prod,

@@ -36,8 +36,8 @@ def feeding_steps(region: ops.Region) -> set[Value]:
     """The values on their way to a function with jumps, where the last bit can count whole."""
     found: set[Value] = set()
     every, made = list(walk(region)), definitions(region)
-    sizes = _never_negative(every)
-    jumps = {op for op in every if isinstance(op, ops.Map) and _jumps(op, made, sizes)}
+    unsigned = _never_negative(every)
+    jumps = {op for op in every if isinstance(op, ops.Map) and _jumps(op, made, unsigned)}
     while True:
         known = len(found)
         for op in reversed(every):
@@ -49,7 +49,7 @@ def feeding_steps(region: ops.Region) -> set[Value]:
             return found
 
 
-def _jumps(op: ops.Map, made: Mapping[Value, ops.Op], sizes: set[Value]) -> bool:
+def _jumps(op: ops.Map, made: Mapping[Value, ops.Op], unsigned: set[Value]) -> bool:
     """Tests for infinity or NaN do not, nor those for zero of what has no cancellation."""
     if not op.operands[-1].dtype.is_float or op.primitive in (numerics.ISINF, numerics.ISNAN):
         return False
@@ -59,7 +59,7 @@ def _jumps(op: ops.Map, made: Mapping[Value, ops.Op], sizes: set[Value]) -> bool
     return not (
         op.operands[0] is op.operands[1]
         or any(map(math.isinf, numbers))
-        or (0 in numbers and sizes.issuperset(op.operands))
+        or (0 in numbers and unsigned.issuperset(op.operands))
     )
 
 

@@ -86,6 +86,7 @@ class Lowering:
             return
         ctx, made = self._ctx, {op.result for op in chain}
         layout = ctx.layouts[chain[0].result]
+        # Operands are brought here first, so that a report can say which line moved them.
         for op in chain:
             with self._recording(op):
                 for value in (v for v in op.operands if v not in made):

@@ -84,7 +84,7 @@ class Footprint:
         )
         self._producer_registers = 32 + 3 * vectors if vectors else 0
 
-        packed = [dot.a for dot in self.units if work.is_packed(dot)]
+        packed = [dot.a for dot in self.units if dot in work.packed]
         self.is_chained = bool(packed) and (len(packed) < len(self.units) or bool(work.feeding))
         """One product feeds another, so that the second can be put off by an iteration."""
         self.widens = bool(packed) and not self.is_chained
@@ -114,10 +114,10 @@ class Footprint:
         ):
             self._column_registers += _EPILOGUE_REGISTERS
         # A factor that is packed before its product's loop is among the tiles that are held.
-        depths = {v: len(step.loops) for step in work.steps for v in results(step.op)}
+        depths = work.depths
         fresh = (d.a for d in self.units if d.a in packed and depths.get(d.a) == depths[d.result])
         self._packed_words = sum(map(sizing.bytes, fresh)) // 4
-        turned = (dot.a for dot in self.units if not (work.is_loaded(dot.a) or dot.a in packed))
+        turned = (dot.a for dot in self.units if dot in work.turned)
         computed = (dot.b for dot in self.units if not work.is_loaded(dot.b))
         staged = sum(map(sizing.bytes, (*turned, *computed)))
         self.widens_in_registers = self.widens and not staged
@@ -140,12 +140,8 @@ class Footprint:
             along = contiguous_axis(load.access, self.setting.facts)
             return load.result.dtype, along, *map(sizing.extent, load.result.shape)
 
-        by_loop: dict[tuple[ops.Range | None, ...], list[ops.Load]] = {}
-        for step in work.steps:
-            if isinstance(step.op, ops.Load) and step.op in work.factor_loads:
-                by_loop.setdefault(step.loops, []).append(step.op)
         found: dict[Hashable, tuple[int, int]] = {}
-        for loops, loads in by_loop.items():
+        for loops, loads in work.factor_loads_by_loop.items():
             key = (len(loops), *map(form, loads)) if self.has_producer else loops
             found[key] = len(loops), sum(sizing.bytes(load.result) for load in loads)
         return list(found.values())
@@ -154,7 +150,7 @@ class Footprint:
         """A computed one passes through shared memory, unless it is already in place."""
         work = self.setting.work
         stays = chains(dot.unit) and not isinstance(work.made.get(dot.a), ops.View)
-        return 0 if stays or not work.is_packed(dot) else self.sizing.bytes(dot.a)
+        return 0 if stays or dot not in work.packed else self.sizing.bytes(dot.a)
 
     def _widened_factors(self, dot: ops.Dot) -> int:
         """Both pass through shared memory, with a gap after each row."""
@@ -174,11 +170,7 @@ class Footprint:
         # So groups that share out the columns of a wide sum each repeat the products before it.
         work, wide = self.setting.work, [dot for dot in self.units if self._is_wide(dot)]
         # A product that reads a turned tile from shared memory, and feeds none, is free of that.
-        in_rows = (
-            dot
-            for dot in self.units
-            if dot in work.feeding or work.is_loaded(dot.a) or work.is_packed(dot)
-        )
+        in_rows = (dot for dot in self.units if dot in work.feeding or dot not in work.turned)
         return all(splits[dot][2] == 1 for dot in wide or self.units) and all(
             splits[dot][1] == 1 for dot in in_rows if dot not in wide
         )

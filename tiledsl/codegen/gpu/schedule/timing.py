@@ -129,7 +129,7 @@ def _matrix_clocks(footprint: Footprint, schedule: GridSchedule) -> float:
         if isinstance(dot := step.op, UnitDot):
             operations = 2 * sizing.elements(dot.b.shape) * sizing.extent(dot.a.shape[0])
             down, across, idle = footprint.split(dot, schedule.warps)
-            is_read = not work.is_packed(dot)
+            is_read = dot not in work.packed
             # Each instruction, or else each warp, reads its own copy of a factor in shared memory.
             readers = (
                 sizing.extent(dot.a.shape[0]) // dot.unit.m if footprint.is_asynchronous else down
@@ -191,11 +191,7 @@ def _edge_clocks(footprint: Footprint, schedule: GridSchedule, iteration: float)
     setting, sizing = footprint.setting, footprint.sizing
     outside = _vector_clocks(setting, sizing, looped=False) * (1 if schedule.store_buffers else 4)
     clocks = outside + _PROGRAM + _NEW_BLOCK * (not schedule.persistent)
-    # Nothing loads ahead for a loop without products.
-    steps = setting.work.steps
-    fed = {s.loops[:n] for s in steps if isinstance(s.op, ops.Dot) for n in range(len(s.loops) + 1)}
-    waiting = {step.loops for step in steps if isinstance(step.op, ops.Load)} - fed
-    clocks += LOAD_LATENCY * sum(map(sizing.count, waiting))
+    clocks += LOAD_LATENCY * sum(map(sizing.count, setting.work.waiting_loops))
     if schedule.strip:
         clocks += sizing.extent(footprint.units[0].result.shape[1]) // schedule.strip * _STRIP
     if not footprint.is_chained:
@@ -212,8 +208,7 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
     each = share + 0.5 if schedule.order.uneven and not schedule.persistent else math.ceil(share)
     together = max(min(schedule.blocks_per_core, math.ceil(share)), 1)
     groups = max(schedule.warps // GROUP_WARPS * together, 1)
-    multiplying = {step.loops for step in setting.work.steps if isinstance(step.op, ops.Dot)}
-    iterations = max(map(sizing.count, multiplying))
+    iterations = max(map(sizing.count, setting.work.multiplying_loops))
 
     matrix = _matrix_clocks(footprint, schedule)
     vector = _vector_clocks(setting, sizing, looped=True) * _ISSUE_STALLS

@@ -27,6 +27,7 @@ from tiledsl.ir.simplify import permutation
 from tiledsl.ir.traversal import definitions, free_values, operands, regions, results
 from tiledsl.ir.types import Array, Shape, Value
 
+Loops = tuple[ops.Range | None, ...]
 _GROUP = 8
 _UNKNOWN_COUNT, _UNKNOWN_LENGTH = 8, 2048
 """The guesses for a loop whose bounds are loaded: over steps, and over blocks."""
@@ -35,7 +36,7 @@ _UNKNOWN_COUNT, _UNKNOWN_LENGTH = 8, 2048
 @frozen()
 class Step:
     op: ops.Op
-    loops: tuple[ops.Range | None, ...]
+    loops: Loops
     """The loops around it, within a program."""
 
 
@@ -96,11 +97,34 @@ class Work:
             else isinstance(op, ops.Load)
         )
 
-    def is_packed(self, dot: ops.Dot) -> bool:
-        """Whether its left factor is in registers: computed, and not then transposed."""
-        op = self.made.get(dot.a)
-        is_turned = isinstance(op, ops.View) and permutation(op) == (1, 0)
-        return not self.is_loaded(dot.a) and (not is_turned or is_from_memory(dot.a, self.made))
+    @cached_property
+    def turned(self) -> set[ops.Dot]:
+        """The products that read a computed left factor from shared memory, transposed."""
+        views = ((dot, self.made.get(dot.a)) for dot in self.dots)
+        transposed = (
+            d for d, op in views if isinstance(op, ops.View) and permutation(op) == (1, 0)
+        )
+        return {dot for dot in transposed if not is_from_memory(dot.a, self.made)}
+
+    @cached_property
+    def packed(self) -> set[ops.Dot]:
+        """Those whose left factor is computed, and stays in registers."""
+        return {dot for dot in self.dots if not self.is_loaded(dot.a)} - self.turned
+
+    @cached_property
+    def depths(self) -> dict[Value, int]:
+        """In how many loops each value is made."""
+        return {value: len(step.loops) for step in self.steps for value in results(step.op)}
+
+    @cached_property
+    def multiplying_loops(self) -> set[Loops]:
+        return {step.loops for step in self.steps if isinstance(step.op, ops.Dot)}
+
+    @cached_property
+    def waiting_loops(self) -> set[Loops]:
+        """Those that load, but hold no product, so that nothing loads ahead for them."""
+        fed = {loops[:n] for loops in self.multiplying_loops for n in range(len(loops) + 1)}
+        return {step.loops for step in self.steps if isinstance(step.op, ops.Load)} - fed
 
     @cached_property
     def feeding(self) -> set[ops.Op]:
@@ -125,6 +149,14 @@ class Work:
                     todo += [operand for operand in given if operand.shape == value.shape]
                 case ops.View(source=source) if source.rank == 2:
                     todo.append(source)
+        return found
+
+    @cached_property
+    def factor_loads_by_loop(self) -> dict[Loops, list[ops.Load]]:
+        found: dict[Loops, list[ops.Load]] = {}
+        for step in self.steps:
+            if isinstance(step.op, ops.Load) and step.op in self.factor_loads:
+                found.setdefault(step.loops, []).append(step.op)
         return found
 
     @cached_property
@@ -167,7 +199,7 @@ def work_of(grid: ops.Grid) -> Work:
     return Work(grids, steps, peaks, definitions(region))
 
 
-def _steps(region: ops.Region, loops: tuple[ops.Range | None, ...]) -> Iterator[Step]:
+def _steps(region: ops.Region, loops: Loops) -> Iterator[Step]:
     for op in region.ops:
         yield Step(op, loops)
         for inner in regions(op):

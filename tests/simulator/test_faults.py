@@ -274,6 +274,17 @@ def test_operands_must_agree_in_dtype():
     assert_reported(code, "malformed", "add does not take")
 
 
+@pytest.mark.parametrize("shift", [0, 1])
+def test_an_atomic_run_must_be_aligned_to_its_whole_size(shift):
+    code = Code({"out": np.zeros(258, np.float32)})
+    one = lanes.Immediate(f32, 1)
+    code.add(lanes.AtomicRun(code.at("out", code.thread * 2 + shift), (one, one)))
+    if shift:
+        assert_reported(code, "address", "not aligned to 8")
+    else:
+        assert code.simulate().tolist() == [1] * 256 + [0] * 2
+
+
 @pytest.mark.parametrize("first", ["load", "atomic", "store"])
 @pytest.mark.parametrize("barrier", [False, True])
 def test_threads_that_share_an_element_of_an_array_need_a_barrier(first, barrier):

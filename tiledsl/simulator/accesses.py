@@ -15,7 +15,7 @@ from tiledsl.ir.ops import AtomicKind
 from tiledsl.ir.primitives import Elements
 from tiledsl.simulator.block import Group
 from tiledsl.simulator.faults import require
-from tiledsl.simulator.memory import WIDEST
+from tiledsl.simulator.memory import WIDEST, check_alignment
 from tiledsl.simulator.program import File, Program, Step, decode
 
 
@@ -134,8 +134,7 @@ def _atomic_run(op: lanes.AtomicRun, program: Program) -> Step:
         steps.append(_atomic(single, program))
 
     def step(file: File, group: Group) -> None:
-        is_aligned = not (address(file)[group.active(when)] % size).any()
-        require(is_aligned, f"an atomic sum of {size} bytes is misaligned")
+        check_alignment(address(file)[group.active(when)], size, "global")
         for each in steps:
             each(file, group)
 

@@ -23,7 +23,7 @@ POISON = 0xFF
 """A byte that makes a NaN of every common float."""
 
 
-def _check_alignment(addresses: Indices, size: int, space: str) -> int:
+def check_alignment(addresses: Indices, size: int, space: str) -> int:
     """Gives the union of their bits: no less than any of them, and negative if any is."""
     union = int(np.bitwise_or.reduce(addresses))
     if union % size:
@@ -45,7 +45,7 @@ class SharedMemory:
 
     def rows(self, addresses: Indices, size: int) -> Indices:
         """Numbers the pieces of `size` bytes at `addresses`."""
-        union, last = _check_alignment(addresses, size, "shared"), self._length - size
+        union, last = check_alignment(addresses, size, "shared"), self._length - size
         if union < 0 or (union > last and addresses.max() > last):
             address = addresses.min() if union < 0 else addresses.max()
             message = f"shared address {address} is outside the block's {self._length} bytes"
@@ -137,7 +137,7 @@ class GlobalMemory:
 
     def find(self, addresses: Indices, size: int) -> tuple[Buffer, Indices]:
         """The array that holds these pieces, and their numbers within its bytes."""
-        _check_alignment(addresses, size, "global")
+        check_alignment(addresses, size, "global")
         low, high = int(addresses.min()), int(addresses.max()) + size
         for buffer in self.buffers.values():
             if buffer.low <= low and high <= buffer.high:

@@ -9,7 +9,8 @@ from tiledsl.codegen.backend import Plan, Problem, outermost_grids
 from tiledsl.codegen.cpu.costs import element_cost
 from tiledsl.codegen.gpu.backend import Choices
 from tiledsl.codegen.gpu.facts import Facts
-from tiledsl.codegen.gpu.schedule.work import Setting, work_of
+from tiledsl.codegen.gpu.schedule.setting import Setting
+from tiledsl.codegen.gpu.schedule.work import work_of
 from tiledsl.ir import ops
 from tiledsl.runtime.stages import Specialization
 

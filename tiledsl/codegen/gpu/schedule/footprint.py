@@ -19,7 +19,7 @@ from tiledsl.codegen.gpu.schedule.choices import (
     shared_budget,
     thread_registers,
 )  # fmt: skip
-from tiledsl.codegen.gpu.schedule.work import Setting, Sizing
+from tiledsl.codegen.gpu.schedule.setting import Setting, Sizing
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.frozen import frozen
 from tiledsl.ir import ops

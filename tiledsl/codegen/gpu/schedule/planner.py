@@ -10,8 +10,9 @@ from tiledsl.codegen.backend import Problem, outermost_grids
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.schedule.choices import GROUP_WARPS, GridSchedule, Schedule
 from tiledsl.codegen.gpu.schedule.products import Candidate, candidates, quickest
+from tiledsl.codegen.gpu.schedule.setting import Setting
 from tiledsl.codegen.gpu.schedule.streaming import streaming_schedule
-from tiledsl.codegen.gpu.schedule.work import Setting, work_of
+from tiledsl.codegen.gpu.schedule.work import work_of
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.errors import KernelError
 from tiledsl.ir import ops

@@ -12,8 +12,9 @@ from functools import lru_cache
 from tiledsl.capability import ASYNC_COPY, Home, Target
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule
 from tiledsl.codegen.gpu.schedule.footprint import Footprint
+from tiledsl.codegen.gpu.schedule.setting import Setting
 from tiledsl.codegen.gpu.schedule.timing import product_time
-from tiledsl.codegen.gpu.schedule.work import Setting, Work
+from tiledsl.codegen.gpu.schedule.work import Work
 from tiledsl.codegen.gpu.shared import rounded_up
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.frozen import frozen

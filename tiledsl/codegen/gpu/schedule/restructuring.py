@@ -15,9 +15,10 @@ from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.rows import in_one_block
 from tiledsl.codegen.gpu.scaling import scale_sums
 from tiledsl.codegen.gpu.schedule.products import quickest
+from tiledsl.codegen.gpu.schedule.setting import Setting
 from tiledsl.codegen.gpu.schedule.streaming import adjacent_blocks, rereads, streaming_schedule
 from tiledsl.codegen.gpu.schedule.timing import LAUNCH_SECONDS
-from tiledsl.codegen.gpu.schedule.work import Setting, work_of
+from tiledsl.codegen.gpu.schedule.work import work_of
 from tiledsl.codegen.gpu.splitting import split_sum
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.codegen.gpu.swapping import can_mirror, mirrored

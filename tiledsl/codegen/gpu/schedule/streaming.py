@@ -10,8 +10,9 @@ from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.atomics import may_tally
 from tiledsl.codegen.gpu.layouts import is_across
 from tiledsl.codegen.gpu.schedule.choices import GridSchedule, thread_registers
+from tiledsl.codegen.gpu.schedule.setting import Setting, Sizing
 from tiledsl.codegen.gpu.schedule.timing import streaming_time
-from tiledsl.codegen.gpu.schedule.work import Setting, Sizing, Work
+from tiledsl.codegen.gpu.schedule.work import Work
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Sym
 from tiledsl.numerics import Derived

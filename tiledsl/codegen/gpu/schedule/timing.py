@@ -8,7 +8,7 @@ from collections import defaultdict
 from tiledsl.codegen.gpu.accesses import contiguous_axis
 from tiledsl.codegen.gpu.schedule.choices import GROUP_WARPS, GridSchedule, Prediction
 from tiledsl.codegen.gpu.schedule.footprint import Footprint
-from tiledsl.codegen.gpu.schedule.work import Setting, Sizing
+from tiledsl.codegen.gpu.schedule.setting import Setting, Sizing
 from tiledsl.codegen.gpu.shared import BANK_BYTES, BANKS
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops

@@ -18,7 +18,7 @@ def test_each_fact_that_a_plan_relies_on_has_been_given_its_conditions():
     """A new one needs a test in `Facts.conditions`, and its weakest value in `_weakest`."""
     assert [field.name for each in (Facts, Storage) for field in dataclasses.fields(each)] == [
         *("arrays", "sizes", "extents", "positive", "small", "few_programs"),
-        *("unit_axis", "aligned", "forward", "compact"),
+        *("unit_axis", "alignment", "forward", "compact"),
     ]
 
 

@@ -128,9 +128,8 @@ class Describer:
         if contiguous_axis(access, self._facts) is None:
             return f"no vectors: the tile does not run along an axis of {name} that has stride 1"
         if not self._facts.arrays[name].aligned:
-            return (
-                f"no vectors: the rows of {name} do not all start at multiples of {ALIGNMENT} bytes"
-            )
+            lack = "no vectors" if self._facts.vector(access.array) == 1 else "no whole vectors"
+            return f"{lack}: the rows of {name} do not all start at multiples of {ALIGNMENT} bytes"
         if (
             vector_width(access, self._facts, entry.bounds) * access.array.dtype.itemsize
             < ALIGNMENT

@@ -55,7 +55,7 @@ class Cuda(Platform):
             special.compile(plan),
             # Its loops may have been restructured on the ground that they run.
             (*facts.conditions(kernel), *(less(0, dim) for dim in kernel.dims)),
-            tuple(name for name in given if facts.arrays[name].aligned),
+            tuple(name for name in given if facts.arrays[name].alignment > 1),
             tuple(host_scalars(kernel)[place] for place in facts.positive),
         )
         self.variants.insert(0, fast)

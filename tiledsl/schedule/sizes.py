@@ -20,7 +20,7 @@ def capacity_for(size: int) -> int:
     if size <= 512:
         return size if size in (64, 256) else next(c for c in (4, 32, 128, 512) if size <= c)
     power = 1 << (size - 1).bit_length()
-    return power * 3 // 4 if size <= power * 3 // 4 else power
+    return size + -size % (power // (8 if size > 4096 else 4))
 
 
 def extents_of(kernel: ops.Kernel) -> list[Expr]:

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from gpu_plans import blank, functions_of, of_kind, planned, schedule_of
 from programs.accepted import softmax
+from ptxas import assemble
 
 import tiledsl as tile
 from tiledsl import TENSOR_CORES, In, Out, bf16, f16, f32, kernels
@@ -90,11 +91,32 @@ def test_check_finds_the_stages_that_sm_86_has_no_room_for():
     assert "resource" in [each.code for each in report.diagnostics if each.severity == "error"]
 
 
+def loop_blocks(rows, length):
+    return set(schedule_of(kernels.softmax, blank(rows, length)).blocks.values()) - {1}
+
+
 def test_a_loop_takes_no_block_that_would_be_mostly_padding():
-    sizes = {
-        n: max(schedule_of(kernels.softmax, blank(2048, n)).blocks.values()) for n in (50257, 65535)
-    }
-    assert sizes == {50257: 8192, 65535: 16384}
+    assert (loop_blocks(2048, 40000), loop_blocks(2048, 49151)) == ({8192}, {16384})
+
+
+def test_rows_that_would_push_one_another_out_of_the_cache_get_fewer_and_wider_blocks():
+    assert (loop_blocks(2048, 50257), loop_blocks(2048, 131072)) == ({16384}, {32768})
+
+
+@pytest.mark.parametrize("size", [2304, 2560, 2816, 5120])
+def test_a_product_fills_its_last_wave(size):
+    chosen = schedule_of(kernels.matmul, blank(size, size), blank(size, size).T)
+    m, n = (blocks(chosen)[name] for name in "mn")
+    waves = tile.cdiv(tile.cdiv(size, m) * tile.cdiv(size, n), 132)
+    assert size * size > 0.88 * waves * 132 * m * n
+
+
+@pytest.mark.parametrize("shape", [(4096, 4096, 4096), (4096, 768, 3072), (512, 512, 512)])
+def test_multiply_adds_share_a_core_among_blocks_and_do_not_spill(shape):
+    m, n, k = shape
+    a, b = blank(m, k, dtype=np.float32), blank(n, k, dtype=np.float32).T
+    assert schedule_of(kernels.matmul, a, b).grids[0].blocks_per_core > 1
+    assert assemble(kernels.matmul.compile("sm_90", a, b).asm).spill_bytes == 0
 
 
 def test_neighbouring_threads_store_neighbouring_vectors_of_a_wider_dtype():

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import math
 
-from tiledsl.codegen.backend import ALIGNMENT
-from tiledsl.codegen.gpu.facts import Facts
+from tiledsl.codegen.gpu.facts import WORD_BYTES, Facts
 from tiledsl.codegen.gpu.staged import PaddedAccess
 from tiledsl.ir import ops
 from tiledsl.ir.bounds import Bounds
@@ -34,6 +33,12 @@ def skips_elements(access: ops.Access, facts: Facts) -> bool:
     return parts is not None and parts[0].constant not in (1, -1)
 
 
+def held_bytes(access: ops.Access, facts: Facts) -> int:
+    """What each element takes once it is loaded. Those that come one by one take a register."""
+    itemsize = access.array.dtype.itemsize
+    return itemsize if facts.vector(access.array) > 1 else max(itemsize, WORD_BYTES)
+
+
 def beyond_edges(
     access: PaddedAccess, conditions: tuple[Condition, ...], bounds: Bounds
 ) -> tuple[Condition, ...]:
@@ -47,7 +52,7 @@ def beyond_edges(
 def vector_width(access: PaddedAccess, facts: Facts, bounds: Bounds) -> int:
     """How many neighbouring elements are aligned in memory, and take part or not together."""
     axis, storage = contiguous_axis(access, facts), facts.arrays[access.array.name]
-    if axis is None or storage.unit_axis is None or not storage.aligned:
+    if axis is None or storage.unit_axis is None or facts.vector(access.array) == 1:
         return 1
     coord = Coord(axis)
 
@@ -82,6 +87,4 @@ def vector_width(access: PaddedAccess, facts: Facts, bounds: Bounds) -> int:
     ):
         return 1
     granules = map(granule, (*access.when, *access.exists))
-    return math.gcd(
-        ALIGNMENT // access.array.dtype.itemsize, bounds.divisor(along[1]), period, *granules
-    )
+    return math.gcd(facts.vector(access.array), bounds.divisor(along[1]), period, *granules)

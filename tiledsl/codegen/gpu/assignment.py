@@ -110,9 +110,9 @@ def _register_block(shape: Sequence[int], threads: int, warp: int) -> Layout:
         return coalesced(shape, len(shape) - 1, 4, threads, warp)
     warps = threads // warp
     across = math.gcd(columns // 32, warps, max(columns // 64, 1))
-    return Layout(
-        (Digit(8, 1, 4), Digit(4, 0, 1), Digit(across, 1, 32), Digit(warps // across, 0, 4))
-    )
+    # Shared memory serves twice the lanes at once where each four of them want only two vectors.
+    lanes = Digit(2, 1, 4), Digit(2, 0, 1), Digit(4, 1, 8), Digit(2, 0, 2)
+    return Layout((*lanes, Digit(across, 1, 32), Digit(warps // across, 0, 4)))
 
 
 class _Claim(IntEnum):
@@ -122,7 +122,7 @@ class _Claim(IntEnum):
     WIDE_STORE = 1
     """In the longer runs of a narrow load, each of its instructions would write half sectors."""
     SINGLY = 2
-    """It moves single elements, so only neighbouring lanes can fill a sector, or avoid a bank."""
+    """It moves less than a vector, so only neighbouring lanes fill a sector, or avoid a bank."""
 
 
 @frozen()
@@ -145,7 +145,8 @@ def _seeds(every: Sequence[ops.Op], facts: Facts) -> Iterator[_Seed]:
             case ops.Store(access):
                 seed, is_wide = _seed(op, access, facts), access.array.dtype.itemsize >= 4
                 claim = _Claim.WIDE_STORE if is_wide else _Claim.NONE
-                is_single = seed.vector == 1 and seed.along is not None
+                is_narrow = seed.vector * access.array.dtype.itemsize < ALIGNMENT
+                is_single = is_narrow and seed.along is not None
                 yield replace(seed, claim=_Claim.SINGLY if is_single else claim)
             case VectorSum(result, _, access):
                 yield replace(

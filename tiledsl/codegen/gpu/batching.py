@@ -12,6 +12,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from tiledsl.codegen.gpu.accesses import held_bytes
+from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.staged import sizes
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ZERO, Expr, Sym, maximum
@@ -33,7 +35,7 @@ _WORDS, _INSTRUCTIONS = 32, 1024
 _MOVABLE = ops.Constant | ops.Index | ops.Holds | ops.Map | ops.View | ops.Bind | ops.Load
 
 
-def batch_loads(region: ops.Region, written: set[str], threads: int) -> ops.Region:
+def batch_loads(region: ops.Region, written: set[str], facts: Facts, threads: int) -> ops.Region:
     """Shapes must be constant. Loads of the arrays in `written` stay where they are."""
 
     def share(value: Value, itemsize: int = 4) -> int:
@@ -48,7 +50,7 @@ def batch_loads(region: ops.Region, written: set[str], threads: int) -> ops.Regi
         loads = [x for x in _early(op.body.ops, op.body.params, written) if isinstance(x, ops.Load)]
         if not any(op.range.symbol in free_symbols(load) for load in loads):
             return None
-        words = sum(share(load.result, load.result.dtype.itemsize) for load in loads)
+        words = sum(share(load.result, held_bytes(load.access, facts)) for load in loads)
         instructions = sum(share(value) for x in inner for value in results(x))
         limits = _WORDS // words, _INSTRUCTIONS // instructions, op.range.stop.constant or _MOST
         times = min(_MOST, *limits)

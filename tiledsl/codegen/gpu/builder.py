@@ -49,6 +49,7 @@ class LaneBuilder:
         self._writes = 0
         """Counts writes to variables. What was computed from one holds only until the next."""
         self._rounded_from: dict[Operand, tuple[Operand, Hashable]] = {}
+        self._selections: dict[Operand, tuple[Operand, ...]] = {}
         self._bits: dict[Operand, tuple[int, int]] = {}
         """Of integers: the bits that are surely set, and those that may be."""
 
@@ -85,7 +86,14 @@ class LaneBuilder:
                 self._bits[result] = bits
             if primitive is prim.CAST and like is f32 and dtype in (f16, bf16):
                 self._rounded_from[result] = operands[0], self._state(operands)
+            if primitive is prim.SELECT and self._state(operands) is None:
+                self._selections[result] = operands
         return self._computed[key]
+
+    def unmasked(self, value: Operand, filler: Operand) -> tuple[Operand, Operand]:
+        """A flag and an operand, such that `value` is `select(flag, operand, filler)`."""
+        flag, chosen, other = self._selections.get(value, (TRUE, value, filler))
+        return (flag, chosen) if repr(other) == repr(filler) else (TRUE, value)
 
     def possible_bits(self, value: Operand) -> int:
         """A mask of those that may be set."""

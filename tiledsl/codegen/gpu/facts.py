@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import itertools
 import math
+from bisect import bisect_left
 from collections.abc import Iterable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -23,6 +25,11 @@ from tiledsl.schedule.sizes import SizeClass, capacity_for, extents_of, shaping_
 SMALL = 1 << 30
 """Below this, sizes and offsets leave room for a tile's overhang in 32 bits."""
 _MATRIX_STEP, _MATRIX_LIMIT = 16, 256
+_SHORT = 512
+WORD_BYTES = 4
+"""A register, and the least that an asynchronous copy moves."""
+_LARGE_BYTES = 1 << 20
+"""Only an array this large is worth code of its own for rows aligned to part of a vector."""
 _SCALINGS = CAST, MUL, DIV, SQRT
 
 
@@ -30,12 +37,16 @@ _SCALINGS = CAST, MUL, DIV, SQRT
 class Storage:
     unit_axis: int | None
     """The axis whose elements are adjacent."""
-    aligned: bool
-    """Every row along `unit_axis` starts at a multiple of `ALIGNMENT` bytes."""
+    alignment: int
+    """Every row along `unit_axis` starts at a multiple of so many bytes, up to `ALIGNMENT`."""
     forward: bool
     """It has elements, and no stride is zero or negative."""
     compact: bool
     """Every offset into it is below `SMALL`."""
+
+    @property
+    def aligned(self) -> bool:
+        return self.alignment == ALIGNMENT
 
 
 @frozen()
@@ -74,20 +85,25 @@ class Facts:
         in_one_tile = max((sum(bool(e.symbols & shaping) for e in s) for s in shapes), default=0)
         is_flat = all(sum(extent != ONE for extent in shape) <= 2 for shape in shapes)
 
-        def capacity(extent: Expr) -> int:
-            size = max(extent.evaluate(problem.sizes), 1)
+        def capacity(extent: Expr, size: int) -> int:
+            size = max(size, 1)
             if extent in multiplied and size <= _MATRIX_LIMIT:
                 return -(-size // _MATRIX_STEP) * _MATRIX_STEP
             # The waste of coarse classes would multiply across a tile's axes.
             return (
                 capacity_for(size)
-                if (len(shaping) == in_one_tile == 1 and is_flat) or size > 512
+                if (len(shaping) == in_one_tile == 1 and is_flat) or size > _SHORT
                 else 1 << (size - 1).bit_length()
             )
 
         for symbol in sorted(shaping, key=str):
-            size, limit = problem.sizes[symbol], capacity(symbol)
-            sizes[symbol] = SizeClass(0, limit - 1) if 0 <= size < limit else SizeClass(size, size)
+            size, serving = problem.sizes[symbol], partial(capacity, symbol)
+            limit = serving(size)
+            # What every row of a class has needs no mask.
+            low = bisect_left(range(limit), limit, key=serving) if limit > _SHORT else 0
+            sizes[symbol] = (
+                SizeClass(low, limit - 1) if 0 <= size < limit else SizeClass(size, size)
+            )
 
         for dim in _divisors(kernel):
             if (size := problem.sizes[dim]).bit_count() == 1:
@@ -101,17 +117,24 @@ class Facts:
         arrays = {}
         for array in (*kernel.arrays, *scratch):
             arrays[array.name] = storage = _storage(array, placements[array.name])
-            if storage.aligned and storage.unit_axis is not None:
-                vector, length = ALIGNMENT // array.dtype.itemsize, array.shape[storage.unit_axis]
+            if storage.alignment > 1 and storage.unit_axis is not None:
+                vector = storage.alignment // array.dtype.itemsize
+                length = array.shape[storage.unit_axis]
                 # For half of a dim to end with a whole vector, the dim must hold pairs of them.
                 steps = (vector, 2 * vector) if isinstance(length, Apply) else (vector,)
                 for symbol, step in itertools.product(length.symbols & sizes.keys(), steps):
                     if problem.sizes[symbol] % step == 0:
                         old = sizes[symbol]
                         sizes[symbol] = SizeClass(old.low, old.high, max(old.multiple, step))
-        extents = {extent: capacity(extent) for extent in known if not isinstance(extent, Sym)}
+        extents = {
+            e: capacity(e, e.evaluate(problem.sizes)) for e in known if not isinstance(e, Sym)
+        }
         few = all(_is_few(grid, problem) for grid in outermost_grids(kernel.body))
         return Facts(arrays, sizes, extents, _positive(kernel, problem), small, few)
+
+    def vector(self, array: Array) -> int:
+        """How many elements at the start of any row can move as one."""
+        return max(self.arrays[array.name].alignment // array.dtype.itemsize, 1)
 
     @property
     def exact(self) -> dict[Sym, int]:
@@ -139,8 +162,8 @@ class Facts:
                 size = array.shape[axis]
                 if axis == storage.unit_axis and stride != ONE:
                     yield any_of(at_most(size, 1), equal(stride, 1))
-                elif axis != storage.unit_axis and storage.aligned:
-                    rest = stride * array.dtype.itemsize % ALIGNMENT
+                elif axis != storage.unit_axis and storage.alignment > 1:
+                    rest = stride * array.dtype.itemsize % storage.alignment
                     yield any_of(at_most(size, 1), equal(rest, 0))
             yield from (less(0, size) for size in array.shape if storage.forward)
             if storage.compact:
@@ -161,7 +184,7 @@ def _scratch(kernel: ops.Kernel) -> list[Array]:
 
 def _weakest(kernel: ops.Kernel, problem: Problem) -> Facts:
     arrays = {
-        array.name: Storage(array.rank - 1 if array.rank else None, False, False, False)
+        array.name: Storage(array.rank - 1 if array.rank else None, 1, False, False)
         for array in (*kernel.arrays, *_scratch(kernel))
     }
     sizes = {symbol: SizeClass(0, limit) for symbol, limit in problem.limits(kernel).items()}
@@ -248,12 +271,16 @@ def _span(placement: Placement) -> int:
 
 def _storage(array: Array, placement: Placement | None) -> Storage:
     if placement is None:
-        return Storage(array.rank - 1, aligned=array.rank == 1, forward=False, compact=False)
+        alignment = ALIGNMENT if array.rank == 1 else 1
+        return Storage(array.rank - 1, alignment, forward=False, compact=False)
     # Nothing ever steps along an axis of one element, so its stride says nothing.
     stepped = {axis: s for axis, s in enumerate(placement.strides) if placement.shape[axis] > 1}
     unit = [axis for axis in range(array.rank) if stepped.get(axis, 1) == 1]
     unit_axis = max(unit, key=lambda axis: (axis in stepped, axis), default=None)
     steps = [s * array.dtype.itemsize for axis, s in stepped.items() if axis != unit_axis]
-    aligned = unit_axis is not None and math.gcd(placement.alignment, *steps) == ALIGNMENT
+    alignment, span = math.gcd(placement.alignment, *steps), _span(placement)
+    is_large = span * array.dtype.itemsize >= _LARGE_BYTES
+    least = max(WORD_BYTES, 2 * array.dtype.itemsize) if is_large else ALIGNMENT
+    alignment = alignment if unit_axis is not None and alignment >= least else 1
     forward = all(placement.shape) and all(stride > 0 for stride in stepped.values())
-    return Storage(unit_axis, aligned, forward, _span(placement) < SMALL)
+    return Storage(unit_axis, alignment, forward, span < SMALL)

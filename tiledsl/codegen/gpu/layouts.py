@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from fractions import Fraction
 
 from tiledsl.capability import Home, MatrixUnit
-from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu.accesses import contiguous_axis, skips_elements
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.staged import Issue, sizes
@@ -118,8 +117,7 @@ def _prime_factors(number: int) -> list[int]:
 
 
 def likely_vector(access: ops.Access, facts: Facts) -> int:
-    is_dense = facts.arrays[access.array.name].aligned and not skips_elements(access, facts)
-    return ALIGNMENT // access.array.dtype.itemsize if is_dense else 1
+    return 1 if skips_elements(access, facts) else facts.vector(access.array)
 
 
 def access_layout(access: ops.Access, facts: Facts, threads: int, warp: int) -> Layout:

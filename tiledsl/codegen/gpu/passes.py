@@ -82,7 +82,7 @@ def prepare(
         consumer = prefetch(consumer, written)
     consumer = prefetch_operands(consumer, written)
     if not any(isinstance(op, ops.Dot) for op in walk(region)):
-        consumer = batch_loads(consumer, written, threads)
+        consumer = batch_loads(consumer, written, facts, threads)
     consumer = simplify(specialize_interiors(consumer, bounds))
     consumer = in_vectors(skip_idle_masks(consumer, bounds), bounds, facts, chip.atomic_bits)
     verify_waits(consumer)

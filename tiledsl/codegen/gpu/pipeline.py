@@ -19,7 +19,6 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Protocol
 
-from tiledsl.codegen.backend import ALIGNMENT
 from tiledsl.codegen.gpu.accesses import beyond_edges, contiguous_axis, vector_width
 from tiledsl.codegen.gpu.facts import Facts
 from tiledsl.codegen.gpu.layouts import spreads
@@ -243,7 +242,8 @@ class _Pipeliner:
             everywhere(clip, access.shape, bounds) for clip in clips
         )
         is_along = contiguous_axis(access, self._facts) == contiguous
-        in_vectors = vector_width(access, self._facts, bounds) * value.dtype.itemsize == ALIGNMENT
+        width = vector_width(access, self._facts, bounds)
+        in_vectors = width > 1 and width == self._facts.vector(access.array)
         # With enough for each thread, its share is whole vectors.
         is_large = math.prod(sizes(value.shape)) * value.dtype.itemsize >= self._least_async
         filler = (

@@ -14,7 +14,8 @@ from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import i32
 from tiledsl.ir.layout import Point
 
-_UNROLLED_SUMS = 64
+_UNROLLED = 1024
+"""The most multiply-adds in a step, past which ptxas loads so far ahead that it spills."""
 
 
 def lower_dot(ctx: Context, op: ops.Dot) -> None:
@@ -30,7 +31,8 @@ def lower_dot(ctx: Context, op: ops.Dot) -> None:
 
     depth = left.shape[-1]
     # A longer step lets the loads for its later part run under the arithmetic of the first.
-    step = math.gcd(depth, 4 * vector if len(acc.registers) <= _UNROLLED_SUMS else vector)
+    steps = (n * vector for n in (4, 2) if n * vector * len(acc.registers) <= _UNROLLED)
+    step = math.gcd(depth, next(steps, vector))
     sums = dict(zip(acc.registers, b.variables(list(acc.registers.values())), strict=True))
     with b.counting(integer(0, i32), depth, step) as k:
         slices = []

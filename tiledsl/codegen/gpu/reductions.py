@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import reduce
-from itertools import pairwise
+from itertools import pairwise, starmap
 
 from tiledsl.codegen.gpu.builder import TRUE, integer
 from tiledsl.codegen.gpu.context import Context, Tile
@@ -95,14 +95,22 @@ def _reduced(
 ) -> list[Tile]:
     b, layout, shape = ctx.b, tiles[0].layout, tiles[0].shape
     elements = ctx.elements(layout, shape)
-    lines: dict[Point, list[Item]] = {}
+    # Elements under one flag are combined first, so that one select serves them all.
+    lines: dict[Point, dict[Operand, list[Item]]] = {}
     for point in elements.points:
-        inside = elements.inside(point, [axis])
-        item = tuple(
-            b.select(inside, t.registers[point], i) for t, i in zip(tiles, identity, strict=True)
-        )
-        lines.setdefault(_moved(point, axis, 0), []).append(item)
-    totals = {point: _tree(combine, line) for point, line in lines.items()}
+        item = tuple(tile.registers[point] for tile in tiles)
+        flags, bare = zip(*map(b.unmasked, item, identity), strict=True)
+        flag, item = (flags[0], bare) if len(set(flags)) == 1 else (TRUE, item)
+        flag = b.every(elements.inside(point, [axis]), flag)
+        lines.setdefault(_moved(point, axis, 0), {}).setdefault(flag, []).append(item)
+
+    def masked(flag: Operand, items: list[Item]) -> Item:
+        pairs = zip(_tree(combine, items), identity, strict=True)
+        return tuple(b.select(flag, total, nothing) for total, nothing in pairs)
+
+    totals = {
+        point: _tree(combine, list(starmap(masked, line.items()))) for point, line in lines.items()
+    }
     for bit in _lane_bits(ctx, layout, axis):
         for point, item in totals.items():
             totals[point] = combine(

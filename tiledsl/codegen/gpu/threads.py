@@ -6,14 +6,14 @@ import math
 from collections.abc import Iterator, Sequence
 
 from tiledsl.codegen.gpu import lanes
-from tiledsl.codegen.gpu.builder import LaneBuilder, integer
+from tiledsl.codegen.gpu.builder import TRUE, LaneBuilder, integer
 from tiledsl.codegen.gpu.indices import COMPARISONS, Indices
 from tiledsl.codegen.gpu.lanes import Operand
 from tiledsl.frozen import frozen
 from tiledsl.ir import primitives as prim
-from tiledsl.ir.conditions import Compare, Condition, Junction
+from tiledsl.ir.conditions import Compare, Condition, Junction, Relation
 from tiledsl.ir.dtypes import DType, i32
-from tiledsl.ir.expr import Atom, Coord, Expr
+from tiledsl.ir.expr import Atom, Coord, Expr, coords
 from tiledsl.ir.layout import Digit, Layout, Point
 
 
@@ -79,13 +79,12 @@ class Elements:
 
     def inside(self, point: Point, axes: Sequence[int] | None = None) -> Operand:
         """Whether the element is within the shape. A layout may reach past it."""
-        return self.b.every(
-            *(
-                self.b.compute(prim.LT, self.position[axis], self.shape[axis] - point[axis])
-                for axis in (range(len(point)) if axes is None else axes)
-                if point[axis] + self._reach[axis] >= self.shape[axis]
-            )
-        )
+        flags = []
+        for axis in range(len(point)) if axes is None else axes:
+            if (room := self.shape[axis] - point[axis]) <= self._reach[axis]:
+                room += -room % self.layout.run(axis, self.shape[axis])
+                flags.append(self.b.compute(prim.LT, self.position[axis], room))
+        return self.b.every(*flags)
 
     def runs(self, axis: int | None, width: int) -> Iterator[list[Point]]:
         """The elements in groups of `width` neighbours along `axis`."""
@@ -101,6 +100,17 @@ class Elements:
         return math.gcd(self.layout.run(axis, self.shape[axis]), self.shape[axis], limit)
 
 
+@frozen()
+class _Gap:
+    """`right - left` of a comparison. At a thread's own position it is `least + n * step`."""
+
+    expr: Expr
+    dtype: DType
+    least: int = 0
+    step: int = 0
+    """0 if neither is known."""
+
+
 class Positions:
     """Expressions over a tile's coordinates. Linear ones cost one constant for each element."""
 
@@ -112,7 +122,7 @@ class Positions:
         self._first = indices.binding(self._coords((0,) * len(elements.shape)), bounds)
         self._slopes: dict[Expr, list[Expr] | None] = {}
         self._values: dict[tuple[Expr, DType], Operand] = {}
-        self._gaps: dict[Compare, tuple[Expr, DType] | None] = {}
+        self._gaps: dict[Compare, _Gap | None] = {}
 
     def _coords(self, point: Point) -> dict[Atom, Operand]:
         pairs = zip(self._elements.position, point, strict=True)
@@ -158,10 +168,29 @@ class Positions:
         if isinstance(condition, Junction):
             return self._b.compute(prim.NOT, self.test(condition.negated(), point))
         if condition not in self._gaps:
-            gap = condition.right - condition.left
-            exact = self._first.bounds.exact(condition.left, condition.right, gap)
-            self._gaps[condition] = (gap, self.width(gap)) if exact else None
-        if (known := self._gaps[condition]) is None:
+            self._gaps[condition] = self._gap(condition)
+        if (gap := self._gaps[condition]) is None:
             return self._first.binding(self._coords(point)).test(condition)
-        base, number = self.parts(known[0], point, known[1])
-        return self._b.compute(COMPARISONS[condition.relation], -number, base)
+        base, number = self.parts(gap.expr, point, gap.dtype)
+        if not gap.step or condition.relation not in (Relation.LT, Relation.LE):
+            return self._b.compute(COMPARISONS[condition.relation], -number, base)
+        limit = -number - (condition.relation is Relation.LE)
+        if limit < gap.least:
+            return TRUE
+        # Neighbours that no value of the gap can tell apart get the same test.
+        return self._b.compute(prim.LT, limit - (limit - gap.least) % gap.step, base)
+
+    def _gap(self, condition: Compare) -> _Gap | None:
+        gap, bounds = condition.right - condition.left, self._first.bounds
+        if not bounds.exact(condition.left, condition.right, gap):
+            return None
+        slopes, layout = self.slopes(gap), self._elements.layout
+        if slopes is None or any(slope.constant is None for slope in slopes):
+            return _Gap(gap, self.width(gap))
+        rest = gap.substitute(dict.fromkeys(coords(len(slopes)), 0))
+        moves = [
+            (s.offset * d.stride, d.size) for a, s in enumerate(slopes) for d in layout.along(a)
+        ]
+        step = math.gcd(bounds.divisor(rest - rest.offset), *(move for move, _ in moves)) or 1
+        least = bounds.lower(rest) + sum(min(move * (size - 1), 0) for move, size in moves)
+        return _Gap(gap, self.width(gap), least + (rest.offset - least) % step, step)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable
 from dataclasses import replace
 from functools import cached_property
@@ -38,7 +39,7 @@ _EPILOGUE_REGISTERS = 24
 _PRODUCER_STEP_BYTES = 2048
 _ADDRESS_REGISTERS = 32
 """For the places of the factors, where the consumers load them."""
-_FRAGMENT_REGISTERS = 40
+_FRAGMENT_REGISTERS, _OPERAND_REGISTERS = 40, 6
 _LEAN_REGISTERS = 48
 _FULL_ENOUGH = 0.9
 _ROWS_OF_A_WAVE = 4
@@ -120,11 +121,12 @@ class Footprint:
         turned = (dot.a for dot in self.units if dot in work.turned)
         computed = (dot.b for dot in self.units if not work.is_loaded(dot.b))
         staged = sum(map(sizing.bytes, (*turned, *computed)))
+        self._staged_words = staged // 4 if self.widens else 0
         self.widens_in_registers = self.widens and not staged
         plain = [self._widened_factors(dot) for dot in work.dots if dot not in self.units]
         self._scratch = staged + (0 if ringed else loaded) + max([sizing.viewed_bytes(), *plain])
-        if len(work.dots) == len(plain) == 1:
-            self._words += sum(map(sizing.bytes, (work.dots[0].a, work.dots[0].b))) // 4
+        if lone := work.lone_plain_dot:
+            self._words += sum(map(sizing.bytes, (lone.a, lone.b))) // 4
         self._prefetches = bool(self.units) and not setting.target.has(ASYNC_COPY)
         if self._prefetches:
             self._scratch += sum(map(self._moved_left_factor, self.units))
@@ -211,6 +213,11 @@ class Footprint:
         held = -(-words // threads) + self._column_registers
         fragments = 0 if self.is_asynchronous else _FRAGMENT_REGISTERS
         fragments += _ADDRESS_REGISTERS * (bool(self.units) and not self.has_producer)
+        if lone := self.setting.work.lone_plain_dot:
+            # A thread's rows and columns of both factors, for a vector's depth.
+            fragments += _OPERAND_REGISTERS * math.isqrt(
+                self.sizing.bytes(lone.result) // 4 // threads
+            )
         return held + fragments + max(_OTHER_REGISTERS, held // 6)
 
     def _cut(self, warps: int, allowed: int) -> tuple[int, int] | None:
@@ -241,8 +248,8 @@ class Footprint:
         holders = threads // least
         repeated = (self.sizing.bytes(dot.result) * (n // least - 1) for dot, n in copies.items())
         words = self._words + sum(repeated) // 4
-        # A factor is packed while part of what it comes from is still needed.
-        registers = self._registers(words + self._packed_words // 2, holders)
+        # A factor is packed, or staged, while part of what it comes from is still needed.
+        registers = self._registers(words + (self._packed_words + self._staged_words) // 2, holders)
         if self.is_chained and self.slot_bytes and not self.has_producer:
             # ptxas then loads and packs each fragment just before its product.
             registers = -(-words // holders) + self._column_registers + _LEAN_REGISTERS

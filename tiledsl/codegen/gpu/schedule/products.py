@@ -23,12 +23,14 @@ from tiledsl.ir.expr import Sym
 
 _ROWS = (16, 64, 128, 192, 256)
 _COLUMNS = (16, 32, 64, 80, 96, 128, 176, 192, 256)
-_DIVIDING_COLUMNS = (160, 224)
-"""These are worth weighing only for a lone product, and where they leave no ragged block."""
+_LONE_COLUMNS = (112, 144, 160, 208, 224, 240)
+"""With these too, a lone product's programs can fill their last wave at almost any size."""
 _EVEN_COLUMNS = (32, 64, 128, 256)
 """For threads that load a factor themselves, so that each has the same share."""
 _SUMMED_BYTES = (64, 128, 256)
-_PLAIN_SIZES, _PLAIN_DEPTHS = (4, 16, 32, 64, 128), (4, 16, 32)
+_PLAIN_SIZES, _PLAIN_DEPTHS = (4, 16, 32, 64, 128), (4, 8, 16, 32)
+_MANY = 512
+"""Fewer columns are worth the code of such a size only where it divides them."""
 _THIN = 32
 """With so few columns, an iteration's fixed costs count, and longer ones fit."""
 _ROUGH_DEPTH = 128
@@ -52,6 +54,7 @@ def candidates(setting: Setting) -> Iterator[Candidate]:
     has_units, pins = any(isinstance(op, UnitDot) for op in setting.work.dots), setting.pins
     warps = [pins["warps"]] if "warps" in pins else [4, 8, 12] if has_units else [4, 8]
     residents = [pins["resident"]] if "resident" in pins else [1, 2]
+    residents += [4] if "resident" not in pins and setting.work.lone_plain_dot else []
     for blocks in _blockings(setting):
         footprint = Footprint(setting, setting.sized(blocks))
         shared_out = [count for count in warps if footprint.divides_among(count)] or warps[:1]
@@ -93,7 +96,9 @@ def quickest(setting: Setting) -> Candidate | None:
         s for over in setting.work.ranges if isinstance(over, ops.Steps) for s in over.stop.symbols
     }
     sizes = {
-        symbol: size if symbol in others else rounded_up(size, 64 if size > 256 else 16)
+        symbol: size
+        if symbol in others
+        else rounded_up(size, 64 if size > 256 else 16 if size > 4 else 4)
         for symbol, size in setting.problem.sizes.items()
     }
     rounded = replace(setting, problem=replace(setting.problem, sizes=sizes))
@@ -156,5 +161,7 @@ def _sizes(setting: Setting, block: ops.Block) -> list[int]:
                     # One block that covers it all is enough.
                     found = found[: bisect_left(found, length) + 1]
                     if axis == "columns" and has_copies and len(work.dots) == 1:
-                        found += tuple(n for n in _DIVIDING_COLUMNS if length % n == 0)
+                        found += tuple(
+                            n for n in _LONE_COLUMNS if length > _MANY or length % n == 0
+                        )
     return sorted({-(-size // block.multiple_of) * block.multiple_of for size in found})

@@ -31,6 +31,9 @@ from tiledsl.schedule.pins import pinned_blocks
 _TYPICAL_BLOCK = 128
 _MOST_PARTS = 32
 _FEW_ROWS = 64
+_REREAD_ROW, _ROW = 5 / 16, 1 / 8
+"""The share of a core's registers that a row may take. A second block must fit, to load while the
+first computes, and a row that is read only once gains nothing by crowding out more."""
 _STREAMS_PER_CORE, _MOST_STREAMS = 4, 128
 _SHARE, _WORTH_A_LAUNCH = 32 * 1024, 256 * 1024
 """In bytes: the least that a part loads, and what one core loads while a second grid starts."""
@@ -142,9 +145,8 @@ def choose_structure(
 
 def _short_rows(setting: Setting, every: list[Setting]) -> list[Sym]:
     """The block sizes of loops along adjacent elements that one block might well cover."""
-    known, limit = setting.problem.sizes, setting.target.registers_per_core // 2
-    # A row that is read only once gains nothing by crowding other blocks off its core.
-    limit //= 1 if rereads(setting.work) else 4
+    share = _REREAD_ROW if rereads(setting.work) else _ROW
+    known, limit = setting.problem.sizes, setting.target.registers_per_core * share
     others = [over for each in every for over in each.work.ranges if isinstance(over, ops.Spans)]
     in_grids = [over for each in every for grid in each.work.grids for over in grid.ranges]
 

@@ -205,12 +205,10 @@ class Sizing:
     def bytes(self, value: Value) -> int:
         return self.elements(value.shape) * value.dtype.itemsize
 
-    def loaded_bytes(self, value: Value) -> int:
+    def accessed_bytes(self, access: ops.Access) -> int:
         """Without the padding that a matrix unit asks for."""
-        return (
-            math.prod(extent.evaluate(self._largest) for extent in value.shape)
-            * value.dtype.itemsize
-        )
+        elements = math.prod(extent.evaluate(self._largest) for extent in access.shape)
+        return elements * access.array.dtype.itemsize
 
     def largest_tile(self) -> int:
         return max(map(self.elements, self._work.shapes))

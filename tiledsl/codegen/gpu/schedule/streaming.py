@@ -82,15 +82,7 @@ def _threads_wanted(setting: Setting, sizing: Sizing) -> int:
     if _only_maps(work):
         # Whole vectors are worth longer code, and their elements often share some of it.
         busy = min(busy, max(tile // _VECTOR, busy // 4))
-    # Narrow elements that are loaded one by one take a register each.
-    is_loose = any(
-        op.result.dtype.itemsize < 4
-        and sizing.elements(op.result.shape) == tile
-        and not setting.facts.arrays[op.access.array.name].aligned
-        for op in (step.op for step in work.steps if step.loops)
-        if isinstance(op, ops.Load)
-    )
-    return max(tile * (1 + is_loose) // _ELEMENTS, sizing.held_words() // _HELD_WORDS, busy, 1)
+    return max(tile // _ELEMENTS, sizing.held_words() // _HELD_WORDS, busy, 1)
 
 
 def _may_double(setting: Setting, blocks: dict[Sym, int], size: Sym) -> bool:
@@ -106,17 +98,34 @@ def _may_double(setting: Setting, blocks: dict[Sym, int], size: Sym) -> bool:
         is_narrow = blocks[size] < _NARROWEST and size in adjacent_blocks(setting)
         warps *= _ENLARGED if is_narrow or _tallies(work) else 1
     elif not _scans_across(work):
-        if _pads_more(setting, size, blocks[size]):
-            return False
         widest = target.threads_per_block // target.warp_size
-        idle = _BUSY_WARPS * target.cores // max(programs, 1)
-        # With one wide block on each core, fewer rows compete for the cache between their passes.
-        warps = widest if rereads(work) else min(max(idle, _LEAST_WARPS), widest // 2)
+        if _crowds_cache(
+            setting, setting.sized({s: min(n, blocks[size]) for s, n in blocks.items()})
+        ):
+            warps = widest
+        elif _pads_more(setting, size, blocks[size]):
+            return False
+        else:
+            idle = widest if rereads(work) else _BUSY_WARPS * target.cores // max(programs, 1)
+            warps = min(max(idle, _LEAST_WARPS), widest // 2)
     limit = max(
         setting.pins.get("warps", warps) * target.warp_size,
         _threads_wanted(setting, setting.sized(blocks)),
     )
     return _threads_wanted(setting, grown) <= limit and blocks[size] < _useful(setting, size)
+
+
+def _crowds_cache(setting: Setting, sizing: Sizing) -> bool:
+    """Whether the blocks that run together push one another's rows out between two passes.
+
+    Wider blocks are fewer. A program reads about half of what it moves.
+    """
+    if not rereads(setting.work):
+        return False
+    predicted, target = streaming_time(setting, sizing), setting.target
+    together = target.cores * _BUSY_WARPS * target.warp_size // _threads_wanted(setting, sizing)
+    read = predicted.moved_bytes / 2 * min(together / max(predicted.programs, 1), 1)
+    return read > max(target.caches, default=0)
 
 
 def _pads_more(setting: Setting, size: Sym, block: int) -> bool:

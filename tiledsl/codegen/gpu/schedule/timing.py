@@ -14,16 +14,21 @@ from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.ir import ops
 from tiledsl.numerics import Derived
 
-# The constants are fitted to about 180 timings of products and attention, under many schedules.
+# The constants are fitted to timings of products and attention, under many schedules.
 LAUNCH_SECONDS = 6e-6
 """From the start of a launch to its first program, and from its last to the end."""
 _SUSTAINED = 0.86
 """The share of their peak that memory and, under its power limit, the matrix unit keep up."""
 _COALESCED = 2.2
 """Cores that load the same tile at about the same time share one read of the cache."""
-_STRADDLING = 1.55
+_LINE_BYTES = BANKS * BANK_BYTES
+_STRADDLING, _STRADDLED_LINES = 1.55, 2
 """A row of 128 bytes that starts within a sector touches five, in two lines."""
 _DERIVED_INSTRUCTIONS = 3
+_STAGING = 10
+"""The instructions that bring one element of a factor to its multiply-adds."""
+_UNROLLED_DEPTH, _IN_STEPS = 16, 1.05
+"""Multiply-adds over a longer block wait for shared memory more than once."""
 _UNPACKING_INSTRUCTIONS = 0.7
 """The shifts and casts that widen codes merge, and often serve two at once."""
 _SHARED_BYTES_PER_CLOCK, CORE_BYTES_PER_CLOCK = 128, 64
@@ -90,7 +95,9 @@ def _vector_clocks(setting: Setting, sizing: Sizing, looped: bool) -> float:
                 each = sizing.elements(tile.shape)
             case ops.Dot(result, a) if not isinstance(step.op, UnitDot):
                 rows, columns = map(sizing.extent, result.shape[-2:])
-                each = sizing.elements(a.shape) * columns * (1 + 24 * (1 / rows + 1 / columns))
+                each = (
+                    sizing.elements(a.shape) * columns * (1 + _STAGING * (1 / rows + 1 / columns))
+                )
             case _:
                 each = 0
         instructions += sizing.count(step.loops) * each
@@ -158,7 +165,7 @@ def _loading_clocks(footprint: Footprint, schedule: GridSchedule, together: int)
     loads = [(s.loops, s.op) for s in setting.work.steps if isinstance(s.op, ops.Load)]
     moved = sum(
         sizing.count(loops)
-        * sizing.loaded_bytes(load.result)
+        * sizing.accessed_bytes(load.access)
         * (_STRADDLING if load.access.array.name in setting.straddling else 1)
         for loops, load in loads
     )
@@ -168,22 +175,24 @@ def _loading_clocks(footprint: Footprint, schedule: GridSchedule, together: int)
         sizing.count(loops) * sizing.elements(load.result.shape)
         for loops, load in loads
         if load in setting.work.factor_loads
-        and (load.result in turned or not setting.facts.arrays[load.access.array.name].aligned)
+        and (load.result in turned or setting.facts.vector(load.access.array) == 1)
     )
     # The copy engine takes as long over a narrow row of a box as over a full one.
     rows = sum(
-        sizing.count(loops) * _box_rows(setting, sizing, load)
+        sizing.count(loops)
+        * _box_rows(setting, sizing, load.access)
+        * (_STRADDLED_LINES if load.access.array.name in setting.straddling else 1)
         for loops, load in loads
         if footprint.in_bulk and load in setting.work.factor_loads
     )
     return max(moved / rate, rows * _BOX_ROW) + elements / _BAND_ELEMENTS * LOAD_LATENCY / together
 
 
-def _box_rows(setting: Setting, sizing: Sizing, load: ops.Load) -> int:
+def _box_rows(setting: Setting, sizing: Sizing, access: ops.Access) -> int:
     """A tile is cut into panels whose width divides both its own and that of all the banks."""
-    along = contiguous_axis(load.access, setting.facts) or 0
-    length = sizing.extent(load.result.shape[along]) * load.result.dtype.itemsize
-    return sizing.loaded_bytes(load.result) // math.gcd(length, BANKS * BANK_BYTES)
+    along = contiguous_axis(access, setting.facts) or 0
+    length = sizing.extent(access.shape[along]) * access.array.dtype.itemsize
+    return sizing.accessed_bytes(access) // math.gcd(length, _LINE_BYTES)
 
 
 def _edge_clocks(footprint: Footprint, schedule: GridSchedule, iteration: float) -> float:
@@ -195,7 +204,13 @@ def _edge_clocks(footprint: Footprint, schedule: GridSchedule, iteration: float)
     if schedule.strip:
         clocks += sizing.extent(footprint.units[0].result.shape[1]) // schedule.strip * _STRIP
     if not footprint.is_chained:
-        return clocks
+        # A result that is no whole number of lines wide is stored in narrow panels.
+        stores = (step.op.access for step in setting.work.steps if isinstance(step.op, ops.Store))
+        return clocks + _BOX_ROW * sum(
+            _box_rows(setting, sizing, access) - sizing.accessed_bytes(access) // _LINE_BYTES
+            for access in stores
+            if schedule.store_buffers and len(access.shape) == 2
+        )
     is_ragged = sizing.has_ragged_loop
     is_clipped = is_ragged and schedule.order.uneven
     return clocks + _CHAINED_PROGRAM + is_ragged * 2 * iteration + is_clipped * _CLIPPED
@@ -218,7 +233,11 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
     loading = _loading_clocks(footprint, schedule, together)
     busy = _overlapped(matrix, vector, _IN_TURN if footprint.widens_in_registers else 4)
     busy *= _ALONE if groups == 1 else 1
-    if not footprint.slot_bytes:
+    if dot := setting.work.lone_plain_dot:
+        # Its factors are loaded one iteration ahead, so a short iteration still waits for them.
+        busy *= _IN_STEPS if sizing.extent(dot.a.shape[-1]) > _UNROLLED_DEPTH else 1
+        busy = _overlapped(busy, iterations * 2 * LOAD_LATENCY / together)
+    elif not footprint.slot_bytes:
         # With no producer, each iteration waits for its loads, unless another block fills in.
         busy += iterations * LOAD_LATENCY / together**2
     if footprint.is_chained:
@@ -243,7 +262,7 @@ def product_time(footprint: Footprint, schedule: GridSchedule) -> Prediction:
         # Each group widens and then multiplies, and those of one block do so in step.
         is_hidden = footprint.widens_in_registers and vector < matrix
         program *= 1 if together > 1 or is_hidden else _IN_STEP
-    elif together > 1:
+    elif together > 1 and not setting.work.lone_plain_dot:
         program *= _TWO_BLOCKS
     parts = {"matrix unit": each * matrix, "arithmetic": each * vector, "cache": each * loading}
     first_slot = LOAD_LATENCY + footprint.slot_bytes * together / _COLD_BYTES_PER_CLOCK

@@ -54,6 +54,12 @@ class Work:
         return [step.op for step in self.steps if isinstance(step.op, ops.Dot)]
 
     @cached_property
+    def lone_plain_dot(self) -> ops.Dot | None:
+        """The only product, if multiply-adds compute it."""
+        is_lone = len(self.dots) == 1 and not isinstance(self.dots[0], UnitDot)
+        return self.dots[0] if is_lone else None
+
+    @cached_property
     def cut_sums(self) -> list[Value]:
         """The products that the epilogue starts from, if it can be cut into strips."""
         tail, shapes = epilogue(self.grids[-1].body), {dot.result.shape for dot in self.dots}

@@ -29,7 +29,7 @@ _SHORT = 512
 WORD_BYTES = 4
 """A register, and the least that an asynchronous copy moves."""
 _LARGE_BYTES = 1 << 20
-"""Only an array this large is worth code of its own for rows aligned to part of a vector."""
+"""Only an array this large is worth more variants of the code, for its length and alignment."""
 _SCALINGS = CAST, MUL, DIV, SQRT
 
 
@@ -84,16 +84,18 @@ class Facts:
         shapes = [value.shape for op in walk(kernel.body) for value in results(op)]
         in_one_tile = max((sum(bool(e.symbols & shaping) for e in s) for s in shapes), default=0)
         is_flat = all(sum(extent != ONE for extent in shape) <= 2 for shape in shapes)
+        # The waste of coarse classes would multiply across a tile's axes.
+        is_coarse = len(shaping) == in_one_tile == 1 and is_flat
+        is_coarse &= not any(
+            _is_large(array, problem.arrays[array.name]) for array in kernel.arrays
+        )
 
         def capacity(extent: Expr, size: int) -> int:
             size = max(size, 1)
             if extent in multiplied and size <= _MATRIX_LIMIT:
                 return -(-size // _MATRIX_STEP) * _MATRIX_STEP
-            # The waste of coarse classes would multiply across a tile's axes.
             return (
-                capacity_for(size)
-                if (len(shaping) == in_one_tile == 1 and is_flat) or size > _SHORT
-                else 1 << (size - 1).bit_length()
+                capacity_for(size) if is_coarse or size > _SHORT else 1 << (size - 1).bit_length()
             )
 
         for symbol in sorted(shaping, key=str):
@@ -269,6 +271,10 @@ def _span(placement: Placement) -> int:
     )
 
 
+def _is_large(array: Array, placement: Placement) -> bool:
+    return _span(placement) * array.dtype.itemsize >= _LARGE_BYTES
+
+
 def _storage(array: Array, placement: Placement | None) -> Storage:
     if placement is None:
         alignment = ALIGNMENT if array.rank == 1 else 1
@@ -278,9 +284,8 @@ def _storage(array: Array, placement: Placement | None) -> Storage:
     unit = [axis for axis in range(array.rank) if stepped.get(axis, 1) == 1]
     unit_axis = max(unit, key=lambda axis: (axis in stepped, axis), default=None)
     steps = [s * array.dtype.itemsize for axis, s in stepped.items() if axis != unit_axis]
-    alignment, span = math.gcd(placement.alignment, *steps), _span(placement)
-    is_large = span * array.dtype.itemsize >= _LARGE_BYTES
-    least = max(WORD_BYTES, 2 * array.dtype.itemsize) if is_large else ALIGNMENT
+    alignment = math.gcd(placement.alignment, *steps)
+    least = max(WORD_BYTES, 2 * array.dtype.itemsize) if _is_large(array, placement) else ALIGNMENT
     alignment = alignment if unit_axis is not None and alignment >= least else 1
     forward = all(placement.shape) and all(stride > 0 for stride in stepped.values())
-    return Storage(unit_axis, alignment, forward, span < SMALL)
+    return Storage(unit_axis, alignment, forward, _span(placement) < SMALL)

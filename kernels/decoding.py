@@ -8,6 +8,8 @@ from tiledsl import Const, In, Out, f32, i32
 
 B, D, G, P, R, W, Z = tile.dims("B D G P R W Z")
 
+ENOUGH_PROGRAMS, LONG_PART = 1024, 2048
+
 
 @tile.kernel(where=[Z >= 1, "splits >= 1"])
 def paged_attention(
@@ -23,15 +25,16 @@ def paged_attention(
 ):
     """`R` query heads share each head of keys. Token `t` of `b` is `k[pages[b, t // Z], t % Z]`.
 
-    One token is too little work to fill a GPU, so each sequence's keys are cut into `splits`.
+    Each sequence's keys are cut into up to `splits` parts, if sequences are few or may be long.
     """
     factor = D**-0.5 if scale is None else scale
-    peaks = tile.scratch((B, G, splits, R, 1), f32)
-    totals = tile.scratch((B, G, splits, R, 1), f32)
-    parts = tile.scratch((B, G, splits, R, D), f32)
-    for b, g, i in tile.grid(B, G, splits):
+    count = min(max(tile.cdiv(ENOUGH_PROGRAMS, B * G), tile.cdiv(W * Z, LONG_PART), 1), splits)
+    peaks = tile.scratch((B, G, count, R, 1), f32)
+    totals = tile.scratch((B, G, count, R, 1), f32)
+    parts = tile.scratch((B, G, count, R, D), f32)
+    for b, g, i in tile.grid(B, G, count):
         length = lengths[b]
-        share = tile.cdiv(length, splits)
+        share = tile.cdiv(length, count)
         queries = q[b, g]
         peak, total, acc = begin(R, D)
         for n in tile.blocks(i * share, min((i + 1) * share, length)):

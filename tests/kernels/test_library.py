@@ -149,6 +149,15 @@ def test_a_weight_s_gradient_adds_up_several_chunks_of_rows(backend):
     check("rms_norm_backward", backend, {"X": 1100, "N": 7}, examples=1)
 
 
+@pytest.mark.parametrize("sequences", [600, 1024])
+def test_many_paged_sequences_are_right_in_fewer_parts(sequences):
+    rng = np.random.default_rng(0)
+    q, k, v = (normal(rng, s).astype("f") for s in ((sequences, 1, 2, 8), *[(9, 4, 1, 8)] * 2))
+    table = rng.integers(0, 9, (sequences, 5), "i"), rng.integers(1, 21, sequences, "i")
+    expected = reference.paged_attention(q, k, v, *table)
+    np.testing.assert_allclose(kernels.paged_attention(q, k, v, *table), expected, atol=1e-5)
+
+
 @pytest.mark.parametrize("name", sorted(HELPERS))
 def test_an_activation_serves_as_an_epilogue(name, backend):
     rng = np.random.default_rng(0)

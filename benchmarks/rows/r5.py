@@ -151,6 +151,14 @@ def maps() -> Iterator[Case]:
     call = gpu.Call(kernels.softmax, logits)
     yield case("softmax of rows of 50257", call, lambda: logits.float().softmax(1), logits.nbytes)
 
+    odd, w = gpu.normal(16384, 4097), gpu.normal(4097)
+
+    def normalized() -> Any:
+        return gpu.torch.nn.functional.layer_norm(odd.float(), w.shape, w.float(), w.float())
+
+    call = gpu.Call(kernels.layer_norm, odd, w, w)
+    yield case("layer norm of rows of 4097", call, normalized, odd.nbytes)
+
     yield case("rows to i8", gpu.Call(quantize_rows, x), quantized, x.numel())
 
     call = gpu.Call(kernels.dropout, x, p=0.5, seed=1)

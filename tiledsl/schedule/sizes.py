@@ -7,6 +7,9 @@ from tiledsl.ir import ops
 from tiledsl.ir.expr import Expr, Sym
 from tiledsl.ir.traversal import results, walk
 
+SHORT, _LONG = 512, 4096
+"""A longer size wastes under a third of its capacity, or under a fifth."""
+
 
 @frozen()
 class SizeClass:
@@ -15,12 +18,14 @@ class SizeClass:
     multiple: int = 1
 
 
-def capacity_for(size: int) -> int:
-    """The capacity that serves `size`. Small sizes share a few; large ones waste under a third."""
-    if size <= 512:
-        return size if size in (64, 256) else next(c for c in (4, 32, 128, 512) if size <= c)
+def capacity_for(size: int, coarse: bool) -> int:
+    """The capacity that serves `size`. With `coarse`, short sizes share a very few."""
     power = 1 << (size - 1).bit_length()
-    return size + -size % (power // (8 if size > 4096 else 4))
+    if size > SHORT:
+        return size + -size % (power // (8 if size > _LONG else 4))
+    if not coarse or size in (64, 256):
+        return power
+    return next(capacity for capacity in (4, 32, 128, SHORT) if size <= capacity)
 
 
 def extents_of(kernel: ops.Kernel) -> list[Expr]:

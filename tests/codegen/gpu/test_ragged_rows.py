@@ -81,6 +81,16 @@ def test_a_large_array_moves_in_the_vectors_that_its_rows_allow(length, width):
     assert {len(op.values) for op in stores if op.address.space is lanes.Space.GLOBAL} == {width}
 
 
+@pytest.mark.parametrize("length", [40, 192, 5000, 14336])
+def test_a_large_array_s_rows_fill_more_than_half_of_their_tiles(length):
+    plan, _ = planned(peaks, blank(2**20 // length, length))
+    assert (
+        length
+        <= plan.choices.facts.sizes[plan.kernel.dims[1]].high
+        < (2 if length < 4096 else 1.25) * length
+    )
+
+
 def test_small_arrays_share_their_code_however_they_are_misaligned():
     assert len({planned(kernels.softmax, blank(8, n))[0].key for n in (1001, 1002, 1004)}) == 1
 

@@ -64,6 +64,12 @@ def test_four_stages_are_too_many_for_sm_86_and_the_error_says_what_fits():
     assert function.launch.shared_bytes <= 101376
 
 
+def test_a_refusal_names_the_share_of_each_block_that_is_to_be_resident():
+    pinned, a = kernels.matmul.schedule(m=128, n=256, k=128, resident=2), blank(4096, 4096)
+    with pytest.raises(tile.KernelError, match="has 115712 for each of resident=2 blocks"):
+        pinned.compile("sm_90", a, a)
+
+
 def test_a_row_too_long_for_a_core_is_refused_with_the_advice_to_loop():
     with pytest.raises(tile.KernelError, match=r"(?s)resource.*loop over `tile.blocks`"):
         softmax.compile("sm_90", blank(2, 1 << 20))

@@ -20,12 +20,11 @@ from tiledsl.ir.expr import ONE, Apply, Expr, Operator, Sym, maximum, minimum
 from tiledsl.ir.primitives import CAST, DIV, MUL, SQRT
 from tiledsl.ir.traversal import results, walk
 from tiledsl.ir.types import Array, Value, row_major
-from tiledsl.schedule.sizes import SizeClass, capacity_for, extents_of, shaping_symbols
+from tiledsl.schedule.sizes import SHORT, SizeClass, capacity_for, extents_of, shaping_symbols
 
 SMALL = 1 << 30
 """Below this, sizes and offsets leave room for a tile's overhang in 32 bits."""
 _MATRIX_STEP, _MATRIX_LIMIT = 16, 256
-_SHORT = 512
 WORD_BYTES = 4
 """A register, and the least that an asynchronous copy moves."""
 _LARGE_BYTES = 1 << 20
@@ -84,25 +83,21 @@ class Facts:
         shapes = [value.shape for op in walk(kernel.body) for value in results(op)]
         in_one_tile = max((sum(bool(e.symbols & shaping) for e in s) for s in shapes), default=0)
         is_flat = all(sum(extent != ONE for extent in shape) <= 2 for shape in shapes)
+        is_large = any(_is_large(array, placements[array.name]) for array in kernel.arrays)
         # The waste of coarse classes would multiply across a tile's axes.
-        is_coarse = len(shaping) == in_one_tile == 1 and is_flat
-        is_coarse &= not any(
-            _is_large(array, problem.arrays[array.name]) for array in kernel.arrays
-        )
+        is_coarse = len(shaping) == in_one_tile == 1 and is_flat and not is_large
 
         def capacity(extent: Expr, size: int) -> int:
             size = max(size, 1)
             if extent in multiplied and size <= _MATRIX_LIMIT:
                 return -(-size // _MATRIX_STEP) * _MATRIX_STEP
-            return (
-                capacity_for(size) if is_coarse or size > _SHORT else 1 << (size - 1).bit_length()
-            )
+            return capacity_for(size, is_coarse)
 
         for symbol in sorted(shaping, key=str):
             size, serving = problem.sizes[symbol], partial(capacity, symbol)
             limit = serving(size)
             # What every row of a class has needs no mask.
-            low = bisect_left(range(limit), limit, key=serving) if limit > _SHORT else 0
+            low = bisect_left(range(limit), limit, key=serving) if limit > SHORT else 0
             sizes[symbol] = (
                 SizeClass(low, limit - 1) if 0 <= size < limit else SizeClass(size, size)
             )
@@ -271,8 +266,8 @@ def _span(placement: Placement) -> int:
     )
 
 
-def _is_large(array: Array, placement: Placement) -> bool:
-    return _span(placement) * array.dtype.itemsize >= _LARGE_BYTES
+def _is_large(array: Array, placement: Placement | None) -> bool:
+    return placement is not None and _span(placement) * array.dtype.itemsize >= _LARGE_BYTES
 
 
 def _storage(array: Array, placement: Placement | None) -> Storage:

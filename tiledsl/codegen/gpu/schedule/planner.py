@@ -8,7 +8,7 @@ from dataclasses import replace
 from tiledsl.capability import Target
 from tiledsl.codegen.backend import Problem, outermost_grids
 from tiledsl.codegen.gpu.facts import Facts
-from tiledsl.codegen.gpu.schedule.choices import GROUP_WARPS, GridSchedule, Schedule
+from tiledsl.codegen.gpu.schedule.choices import GROUP_WARPS, GridSchedule, Schedule, shared_budget
 from tiledsl.codegen.gpu.schedule.products import Candidate, candidates, quickest
 from tiledsl.codegen.gpu.schedule.setting import Setting
 from tiledsl.codegen.gpu.schedule.streaming import streaming_schedule
@@ -107,8 +107,10 @@ def _too_much_shared(setting: Setting, least: Candidate) -> KernelError:
         if any(option.fits for option in candidates(fewer)):
             advice = f"stages={stages} would fit, and so might smaller blocks"
             break
+    resident = least.schedule.blocks_per_core
     message = f"its tiles need {least.shared_bytes} bytes of shared memory, "
-    message += f"and {target} has {target.shared_memory}"
+    message += f"and {target} has {shared_budget(target, resident)}"
+    message += f" for each of resident={resident} blocks" * (resident > 1)
     return _refusal(setting, message, advice)
 
 

@@ -19,6 +19,7 @@ from tiledsl.capability.table import RECORDS, Heading, Table
 from tiledsl.capability.target import Target
 from tiledsl.capability.vocabulary import fold, suggestion
 from tiledsl.errors import TargetError
+from tiledsl.forks import delays_forks
 
 MAX_BYTES = 256 << 10
 MAX_EXTENDS = 16
@@ -26,6 +27,7 @@ MAX_EXTENDS = 16
 FOLDER = Path(importlib.import_module("tiledsl.targets").__path__[0]).resolve()
 
 
+@delays_forks
 def load_target(name: str | os.PathLike[str] | Target) -> Target:
     """The target with this name or alias, or from the table at this path. `cpu` is this host."""
     if isinstance(name, Target):

@@ -14,6 +14,7 @@ from tiledsl.capability.named import Capability
 from tiledsl.capability.stored import parsed
 from tiledsl.capability.syntax import Clause, Leaf, holds
 from tiledsl.capability.vocabulary import PROMISES, TF32, Fact, Family, Kind
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType
 from tiledsl.ir.layout import Fragment
@@ -149,13 +150,13 @@ class Target:
     """Each figure and each of `features`, with where it comes from."""
     path: Path | None = field(default=None, compare=False)
 
-    @functools.cached_property
+    @cached_property
     def fingerprint(self) -> str:
         """Changes whenever anything that compiled code may depend on does."""
         names = (each.name for each in dataclasses.fields(self) if each.compare)
         return cache.digest(repr(getattr(self, name)) for name in names)
 
-    @functools.cached_property
+    @cached_property
     def facts(self) -> frozenset[Fact]:
         of_units = (fact for unit in self.matrix_units for n in unit.ns for fact in unit.facts(n))
         return frozenset((*self.features, *of_units))

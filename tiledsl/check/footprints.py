@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from functools import cached_property
 
 from tiledsl.check.model.logic import conjuncts, inside
 from tiledsl.check.model.places import Site
 from tiledsl.check.model.reading import Model
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 from tiledsl.ir.conditions import Condition
 from tiledsl.ir.expr import ZERO, Expr, Sum

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, cast
 
 from tiledsl import capability, frontend
@@ -15,6 +14,7 @@ from tiledsl.check.samples import fixed_elements, sample_problem
 from tiledsl.codegen.backend import Backend, Problem
 from tiledsl.errors import Diagnostic, KernelError, TargetError
 from tiledsl.faults import owning_faults
+from tiledsl.forks import cached_property
 from tiledsl.frontend import Binding, Definition
 from tiledsl.frontend.signature import REQUIRED
 from tiledsl.frozen import frozen

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Mapping
 from dataclasses import field
-from functools import cached_property
 
+from tiledsl.forks import cached_property
 from tiledsl.frontend.signature import TypeVariable
 from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import DType

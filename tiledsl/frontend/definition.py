@@ -4,10 +4,10 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Iterator, Mapping
-from functools import cached_property
 from typing import Any
 
 from tiledsl.errors import KernelError, Position
+from tiledsl.forks import cached_property
 from tiledsl.frontend.binding import Binding
 from tiledsl.frontend.reading import read_signature, resolved_annotations
 from tiledsl.frontend.signature import REQUIRED, ConstantParameter, Signature

@@ -5,9 +5,9 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable, Mapping
 from dataclasses import field, replace
-from functools import cached_property
 
 from tiledsl.errors import Position
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 from tiledsl.ir import sparsity
 from tiledsl.ir.dtypes import DType, u8

@@ -10,12 +10,12 @@ import itertools
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import field, fields, replace
-from functools import cached_property
 from typing import Any
 
 from numpy.typing import NDArray
 
 from tiledsl.errors import TileError
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 from tiledsl.ir import primitives as prim
 from tiledsl.ir.dtypes import DType

@@ -10,8 +10,8 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Iterator, Mapping
 from enum import Enum
-from functools import cached_property
 
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 
 Monomial = tuple["Atom", ...]

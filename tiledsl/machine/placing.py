@@ -8,6 +8,7 @@ from collections.abc import Callable, Hashable
 from tiledsl.capability import Target
 from tiledsl.codegen.backend import Plan, Problem
 from tiledsl.errors import DeviceError, KernelError
+from tiledsl.forks import delays_forks
 from tiledsl.machine import prediction
 from tiledsl.machine.inventory import HOST, Device, devices
 from tiledsl.runtime.arguments import Call
@@ -27,6 +28,7 @@ class Placer:
     def __init__(self) -> None:
         self._chosen: Memo[Hashable, Device] = Memo(MOST_PROBLEMS)
 
+    @delays_forks
     def device_for(self, call: Call, planning: Planning) -> Device:
         """The arrays of `call` are NumPy's."""
         key = call.binding, *call.sizes.values(), *call.placements.values(), *call.missing

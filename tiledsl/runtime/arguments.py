@@ -10,6 +10,7 @@ import numpy as np
 
 from tiledsl.codegen.backend import Placement
 from tiledsl.errors import ArgumentError
+from tiledsl.forks import delays_forks
 from tiledsl.frontend import Binding
 from tiledsl.frontend.signature import (
     REQUIRED,
@@ -116,6 +117,7 @@ def by_name(
     return {**arguments, **kwargs}
 
 
+@delays_forks
 def bind(signature: Signature, arguments: Mapping[str, object]) -> Call:
     """Raises `ArgumentError` at the first argument that does not fit."""
     return _Binder(signature, arguments, view_of).finish(signature)

@@ -11,6 +11,7 @@ from tiledsl import frontend
 from tiledsl.capability import Target
 from tiledsl.codegen.backend import Placement, Plan, Problem
 from tiledsl.errors import ArgumentError, Diagnostic
+from tiledsl.forks import delays_forks
 from tiledsl.formats.passing import put_together
 from tiledsl.formats.quantized import Quantized
 from tiledsl.frontend import Binding, Definition
@@ -113,6 +114,7 @@ class Planner:
         self._specializations, self._pins, self._use_winners = specializations, pins, use_winners
         self._planned: Memo[Hashable, _Planned] = Memo(MOST_PROBLEMS)
 
+    @delays_forks
     def prepare(self, call: Call, processor: Processor) -> Prepared:
         checked = is_checked()
         special = self._specializations.get(call.binding, processor.target, checked)

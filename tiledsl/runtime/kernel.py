@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, NoReturn, TypeVar, overload
 
 from tiledsl.capability import Target, load_target
 from tiledsl.errors import ArgumentError, TargetError
+from tiledsl.forks import cached_property, delays_forks
 from tiledsl.formats.passing import returned, taken_apart
 from tiledsl.frontend import Definition
 from tiledsl.frozen import frozen
@@ -54,7 +55,7 @@ class Compilation:
     asm: str = field(repr=False)
     _loadable: Callable[[], bytes] = field(repr=False, compare=False)
 
-    @functools.cached_property
+    @cached_property
     def binary(self) -> bytes:
         """What the device loads. For AMD's GPUs this, and no other stage, needs a linker."""
         return self._loadable()
@@ -154,6 +155,7 @@ class Kernel:
             member._name = new_name(member)
         return fn
 
+    @delays_forks
     def tune(self, /, *args: Any, **kwargs: Any) -> Kernel:
         """Times the best few schedules on copies of these arguments, and remembers the winner.
 
@@ -178,6 +180,7 @@ class Kernel:
             member._forget_plans()
         return self.schedule(**winner)
 
+    @delays_forks
     def check(self, target: TargetName | None = None) -> Report:
         """Checks it for all sizes, with constants at their defaults. It needs no device."""
         from tiledsl.check import report
@@ -186,6 +189,7 @@ class Kernel:
         loaded = own if target is None else load_target(target)
         return report(self.definition, loaded, backend_for(loaded), self._pins)
 
+    @delays_forks
     def compile(self, target: TargetName, /, *args: Any, **kwargs: Any) -> Compilation:
         """Compiles it for arrays like these, wherever they are. It needs no device."""
         special, _, plan = self._planned(target, args, kwargs)
@@ -193,6 +197,7 @@ class Kernel:
         asm = special.backend.assembly(code, special.target)
         return Compilation(special.text, code.llvm, asm, lambda: special.backend.loadable(code))
 
+    @delays_forks
     def explain(self, target: TargetName, /, *args: Any, **kwargs: Any) -> Explanation:
         """Its schedule, instructions, fallbacks and predicted time. It needs no device."""
         from tiledsl.explain import explain
@@ -230,6 +235,7 @@ class Kernel:
 
         return TracedKernel(self._name)  # type: ignore[return-value]
 
+    @delays_forks
     def _through_torch(self, arguments: Mapping[str, object]) -> Callable[[], object] | None:
         if not any(is_a(argument, "torch", "Tensor") for argument in arguments.values()):
             return None
@@ -250,7 +256,8 @@ class Kernel:
             options = _Options(device.target if device else None, pins=self._options.pins)
             return self._variant(options)(*args, **kwargs)
 
-    @functools.cached_property
+    @cached_property
+    @delays_forks
     def _placer(self) -> Placer:
         from tiledsl.machine.placing import Placer
 
@@ -263,7 +270,7 @@ class Kernel:
             plain = taken_apart(signature, arguments, self._options.target)
         return returned(signature, arguments, self._plain(**plain))
 
-    @functools.cached_property
+    @cached_property
     def _plain(self) -> Kernel:
         return self._variant(replace(self._options, plain=True))
 

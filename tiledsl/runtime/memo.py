@@ -2,28 +2,18 @@
 
 from __future__ import annotations
 
-import os
 import threading
 import weakref
 from collections.abc import Callable, Hashable, MutableMapping
 from typing import Generic, TypeVar
 
+from tiledsl.forks import delays_forks
+
 Key = TypeVar("Key", bound=Hashable)
 Item = TypeVar("Item")
 
-
-class _Builders:
-    """One thread builds at a time, so that eight that make a first call compile only once."""
-
-    def __init__(self) -> None:
-        self.renew()
-        os.register_at_fork(after_in_child=self.renew)
-
-    def renew(self) -> None:
-        self.lock = threading.RLock()
-
-
-_builders = _Builders()
+_building = threading.RLock()
+"""One thread builds at a time, so that eight that make a first call compile only once."""
 
 
 class Memo(Generic[Key, Item]):
@@ -35,18 +25,23 @@ class Memo(Generic[Key, Item]):
         self._limit = limit
 
     def get(self, key: Key, build: Callable[[], Item]) -> Item:
-        if (item := self.items.get(key)) is None:
-            with _builders.lock:
-                if (item := self.items.get(key)) is None:
-                    self.put(key, item := build())
-        return item
+        return self._built(key, build) if (item := self.items.get(key)) is None else item
 
+    @delays_forks
     def put(self, key: Key, item: Item) -> None:
-        with _builders.lock:
+        with _building:
             if len(self.items) == self._limit and key not in self.items:
                 del self.items[next(iter(self.items))]
             self.items[key] = item
 
+    @delays_forks
     def clear(self) -> None:
-        with _builders.lock:
+        with _building:
             self.items.clear()
+
+    @delays_forks
+    def _built(self, key: Key, build: Callable[[], Item]) -> Item:
+        with _building:
+            if (item := self.items.get(key)) is None:
+                self.put(key, item := build())
+            return item

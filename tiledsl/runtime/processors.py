@@ -11,6 +11,7 @@ from typing import Any, ClassVar
 from tiledsl.capability import Target, load_target, target_for_compute_capability
 from tiledsl.codegen.backend import Executor, Plan
 from tiledsl.errors import ArgumentError, DeviceError, TargetError
+from tiledsl.forks import delays_forks
 from tiledsl.frozen import frozen
 from tiledsl.runtime.arguments import Call
 from tiledsl.runtime.arrays import NUMPY, Library
@@ -104,6 +105,7 @@ class NvidiaGpu(Gpu):
         return CudaExecutor(special.compile(plan), plan, self.target)
 
 
+@delays_forks
 def choose_processor(call: Call, target: Target | None, simulate: bool) -> Processor:
     """With no `target`, a call runs where its arrays are."""
     device = call.library.device

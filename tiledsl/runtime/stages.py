@@ -16,6 +16,7 @@ from tiledsl.codegen.backend import Backend, Code, Plan, Problem
 from tiledsl.codegen.llvm import worker
 from tiledsl.errors import ArgumentError, Diagnostic, KernelError, KernelWarning, TargetError
 from tiledsl.faults import owning_faults
+from tiledsl.forks import cached_property, delays_forks
 from tiledsl.frontend import Binding, Definition
 from tiledsl.frozen import frozen
 from tiledsl.ir import ops, traversal
@@ -47,11 +48,11 @@ class Specialization:
     evidence: Mapping[str, object]
     """What it was made from, for the report of a fault."""
 
-    @functools.cached_property
+    @cached_property
     def text(self) -> str:
         return to_text(self.kernel)
 
-    @functools.cached_property
+    @cached_property
     def shaping_integers(self) -> frozenset[Sym]:
         """The `int` arguments that a tile's extent depends on."""
         return frozenset(self.kernel.integers) & shaping_symbols(self.kernel)
@@ -123,6 +124,7 @@ def proved_kernel(definition: Definition, binding: Binding, target: Target) -> o
 
 
 @functools.cache
+@delays_forks
 def anticipate_compiling() -> None:
     """With no code cached, LLVM is sure to be needed, and can load while tables are parsed."""
     if not cache.holds_any("code"):

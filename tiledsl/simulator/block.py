@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import random
 from collections.abc import Callable, Iterator, Sequence
-from functools import cached_property
 from typing import Any, Protocol, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiledsl.codegen.gpu.lanes import Space
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 from tiledsl.ir.dtypes import bool_
 from tiledsl.simulator.clocks import Clocks, Indices

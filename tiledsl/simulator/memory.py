@@ -5,13 +5,13 @@ from __future__ import annotations
 import ctypes
 import math
 from collections.abc import Sequence
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tiledsl.codegen.backend import Placement
+from tiledsl.forks import cached_property
 from tiledsl.ir.types import Array, Role
 from tiledsl.simulator.clocks import Clocks, Indices
 from tiledsl.simulator.faults import SimulationError

@@ -7,7 +7,6 @@ import re
 from collections import Counter
 from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 
 from tiledsl.check.model.elements import WORD, Elements, range_of
 from tiledsl.check.model.indices import Holds, chained, unwrapped
@@ -17,6 +16,7 @@ from tiledsl.check.model.logic import both, coincide, either, inside, within
 from tiledsl.check.model.places import Level, Place, Site, Span
 from tiledsl.check.model.vocabulary import NO_PROMISES, Named, Unknown, Vocabulary
 from tiledsl.check.solver import Answer, Solver
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.conditions import Condition, at_most, equal, less

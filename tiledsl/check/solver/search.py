@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 from tiledsl.check.solver.elimination import Conflict, Exhausted, solve
 from tiledsl.check.solver.formulas import (
@@ -17,6 +16,7 @@ from tiledsl.check.solver.formulas import (
     either,
 )
 from tiledsl.check.solver.products import Products
+from tiledsl.forks import cached_property
 
 
 class Search:

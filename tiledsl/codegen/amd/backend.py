@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cached_property
 from weakref import WeakKeyDictionary
 
 from tiledsl import numerics
@@ -24,6 +23,7 @@ from tiledsl.codegen.gpu.passes import Chip
 from tiledsl.codegen.gpu.staged import Await, Issue, Pack, PaddedAccess, Stage, while_staged
 from tiledsl.codegen.llvm.worker import compile_module
 from tiledsl.errors import KernelError
+from tiledsl.forks import cached_property
 from tiledsl.ir import ops, primitives
 from tiledsl.ir.bounds import Bounds
 from tiledsl.ir.builder import Builder

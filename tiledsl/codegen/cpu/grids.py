@@ -10,7 +10,6 @@ each thread needs, and how many threads are worth waking.
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Callable, Mapping, Sequence
 
 from tiledsl.codegen.backend import Captures
@@ -31,6 +30,7 @@ from tiledsl.codegen.cpu.workspace import Workspace
 from tiledsl.codegen.llvm import types as ll
 from tiledsl.codegen.llvm.builder import Function
 from tiledsl.codegen.llvm.module import Module
+from tiledsl.forks import cached_property
 from tiledsl.ir import ops
 from tiledsl.ir.dtypes import bool_
 from tiledsl.ir.expr import ONE, ZERO, Expr, Sym, minimum
@@ -137,7 +137,7 @@ class GridLowering:
     def _shards(self) -> Expr:
         return self._own.shards if _holds_grid(self._body) else ONE
 
-    @functools.cached_property
+    @cached_property
     def _fresh(self) -> ll.Value:
         with self._f.inside(self._f.entry):
             return self._f.compare("ne", self._f.parameters[4], 0)

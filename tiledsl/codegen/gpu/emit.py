@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from functools import cache, cached_property
+from functools import cache
 
 from tiledsl.codegen.gpu import lanes
 from tiledsl.codegen.gpu.lanes import Immediate, Instruction, Operand, Register
@@ -24,6 +24,7 @@ from tiledsl.codegen.llvm.types import (
     zero,
 )
 from tiledsl.errors import CompilerError
+from tiledsl.forks import cached_property
 from tiledsl.ir import primitives as p
 from tiledsl.ir.dtypes import DType, bool_, f32
 from tiledsl.ir.ops import AtomicKind

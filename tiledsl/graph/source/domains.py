@@ -7,6 +7,7 @@ import itertools
 from collections.abc import Iterable
 from dataclasses import replace
 
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 from tiledsl.graph import indexing as ix
 from tiledsl.graph.algebra import Shape
@@ -23,7 +24,7 @@ class Domain:
     adjacent: tuple[int, ...] = ()
     """The axes along which some array has stride 1."""
 
-    @functools.cached_property
+    @cached_property
     def shape(self) -> Shape:
         return tuple(itertools.chain(*self.parts))
 

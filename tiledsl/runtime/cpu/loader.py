@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import itertools
-import os
 import threading
 from typing import Any
 
 import llvmlite.binding as llvm
 
 from tiledsl.errors import CompilerError
+from tiledsl.forks import delays_forks
 from tiledsl.frozen import frozen
 
 
@@ -28,10 +28,6 @@ HOST = _Host(llvm.get_process_triple())
 _LIBRARIES_PER_LINKER = 64
 _numbers = itertools.count()
 _linking = threading.RLock()
-# A child that was forked in the middle of linking would find LLVM's own locks held for ever.
-os.register_at_fork(
-    before=_linking.acquire, after_in_parent=_linking.release, after_in_child=_linking.release
-)
 
 
 @functools.lru_cache(maxsize=1)
@@ -47,6 +43,7 @@ def _linker(generation: int) -> Any:
 class Library:
     """An object file in memory, for as long as this lives. It may call C's and Python's APIs."""
 
+    @delays_forks
     def __init__(self, binary: bytes, *names: str) -> None:
         builder = llvm.JITLibraryBuilder().add_object_img(binary).add_current_process()
         for name in names:

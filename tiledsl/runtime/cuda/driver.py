@@ -13,6 +13,7 @@ from typing import Any
 
 from tiledsl import extras
 from tiledsl.errors import DeviceError
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 
 
@@ -57,7 +58,7 @@ class Device:
     """Such as (9, 0)."""
     cores: int
 
-    @functools.cached_property
+    @cached_property
     def bandwidth(self) -> float:
         """Of its memory, in bytes a second. Data moves on both edges of the clock."""
         names, handle = bindings().CUdevice_attribute, call("cuDeviceGet", self.ordinal)
@@ -70,7 +71,7 @@ class Device:
         )
         return float(2 * 1000 * kilohertz * bits / 8)
 
-    @functools.cached_property
+    @cached_property
     def primary_context(self) -> Any:
         # It is never released, since loaded kernels and the caller's arrays may outlive any call.
         return call("cuDevicePrimaryCtxRetain", call("cuDeviceGet", self.ordinal))

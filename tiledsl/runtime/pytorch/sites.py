@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import torch
 
 from tiledsl.errors import ArgumentError
+from tiledsl.forks import cached_property
 from tiledsl.formats.passing import put_together
 from tiledsl.frontend.signature import ArrayParameter, Parameter, ScalarParameter
 from tiledsl.ir.types import Role
@@ -103,7 +103,7 @@ class Site:
         found = rule.gradients([given.get(name) for name in rule.outputs], needed)
         return tuple(map(found.get, self.operands))
 
-    @functools.cached_property
+    @cached_property
     def _undifferentiated(self) -> list[str]:
         assert self.rule
         return [name for name in self.made if name not in self.rule.outputs]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from tiledsl.forks import delays_forks
 from tiledsl.frontend.signature import Signature
 from tiledsl.runtime.arrays.cuda_arrays import Driver
 from tiledsl.runtime.calls import Prepared
@@ -53,6 +54,7 @@ class Replays:
                 return replay(values, args, kwargs)
         return MISS
 
+    @delays_forks
     def remember(
         self, signature: Signature, prepared: Prepared, args: Arguments, kwargs: Keywords
     ) -> None:

@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import replace
 
 from tiledsl.errors import ArgumentError
+from tiledsl.forks import cached_property
 from tiledsl.frontend.signature import Signature
 from tiledsl.ir.dtypes import DType, f64, i64
 from tiledsl.runtime.calls import Prepared, problem_of, scalar_words
@@ -49,7 +50,7 @@ class Varying:
         remembered = functools.lru_cache(MOST_REFRESHES)(self._words)
         return lambda values: remembered(read(values))
 
-    @functools.cached_property
+    @cached_property
     def _positive(self) -> frozenset[str]:
         return problem_of(self._call, self._special).positive
 

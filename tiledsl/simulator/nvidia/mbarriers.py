@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from functools import cached_property
 
 import numpy as np
 
 from tiledsl.codegen.gpu.lanes import Space
 from tiledsl.codegen.nvidia import instructions as ptx
+from tiledsl.forks import cached_property
 from tiledsl.simulator.barriers import Phases
 from tiledsl.simulator.block import Block, Group
 from tiledsl.simulator.clocks import NEVER, Indices

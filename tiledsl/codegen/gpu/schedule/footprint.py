@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections.abc import Hashable
 from dataclasses import replace
-from functools import cached_property
 
 from tiledsl.capability import ASYNC_COPY, TMA, Home
 from tiledsl.codegen.gpu.accesses import contiguous_axis
@@ -22,6 +21,7 @@ from tiledsl.codegen.gpu.schedule.choices import (
 )  # fmt: skip
 from tiledsl.codegen.gpu.schedule.setting import Setting, Sizing
 from tiledsl.codegen.gpu.staged import UnitDot
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Expr

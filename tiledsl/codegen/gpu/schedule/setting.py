@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from functools import cached_property
 
 from tiledsl.capability import ASYNC_COPY, Target
 from tiledsl.codegen.backend import Problem
@@ -16,6 +15,7 @@ from tiledsl.codegen.gpu.origins import origins
 from tiledsl.codegen.gpu.padding import granules
 from tiledsl.codegen.gpu.programs import Order
 from tiledsl.codegen.gpu.schedule.work import Work
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE, Expr, Sym

@@ -5,13 +5,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property, lru_cache
+from functools import lru_cache
 
 from tiledsl.codegen.gpu.assignment import recomputed
 from tiledsl.codegen.gpu.layouts import spreads
 from tiledsl.codegen.gpu.origins import is_from_memory, origins
 from tiledsl.codegen.gpu.staged import UnitDot
 from tiledsl.codegen.gpu.strips import epilogue
+from tiledsl.forks import cached_property
 from tiledsl.frozen import frozen
 from tiledsl.ir import ops
 from tiledsl.ir.expr import ONE

@@ -58,3 +58,27 @@ def test_a_factor_of_rank_0_or_a_size_is_not_rounded_to_the_floats_that_it_scale
 def test_take_has_an_index_of_any_rank(index):
     x, index = torch.randn(4, 3).T, torch.tensor(index)
     assert torch.equal(strictly(torch.take, fullgraph=True)(x, index), x.take(index))
+
+
+@pytest.mark.parametrize(
+    ("ends", "dtype", "expected"),
+    [
+        ((0.1, -7.9, -4.0), torch.int64, [0, -4]),
+        ((0, 5, 1.5), torch.int32, [0, 1, 2, 3]),
+        ((-1.5, 3, 1), torch.int64, [-1, 0, 1, 2]),
+        ((2.0**24, 2**24 + 2), torch.int64, [2**24, 2**24 + 1]),
+    ],
+)
+def test_a_range_of_integers_truncates_its_start_and_its_step(ends, dtype, expected):
+    ranged = strictly(lambda x: x + torch.arange(*ends, dtype=dtype))
+    assert ranged(torch.zeros(1, dtype=dtype)).tolist() == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*linspace")
+def test_evenly_spaced_integers_are_eagers():
+    def spaced(x):
+        return x + torch.linspace(2.7, 7.3, 5, dtype=x.dtype)
+
+    x = torch.zeros(5, dtype=torch.int64)
+    assert torch.compile(spaced, backend="tiledsl")(x).tolist() == [2, 3, 4, 5, 7]
+    torch.testing.assert_close(strictly(spaced)(x.float()), spaced(x.float()))

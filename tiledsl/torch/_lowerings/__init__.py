@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+from collections.abc import Callable
 from typing import Any
 
 from torch._decomp import core_aten_decompositions, get_decompositions
@@ -38,4 +39,17 @@ _FURTHER = """
 def decompositions() -> dict[Any, Any]:
     further = [getattr(aten, name) for name in _FURTHER.split() if hasattr(aten, name)]
     table = {**core_aten_decompositions(), **get_decompositions(further)}
+    table |= {
+        op: _for_floats(rule) for op, rule in table.items() if op.overloadpacket is aten.linspace
+    }
     return {op: rule for op, rule in table.items() if op.overloadpacket not in LOWERINGS}
+
+
+def _for_floats(rule: Callable[..., object]) -> Callable[..., object]:
+    """Of integers, torch's decomposition of `linspace` gives other values than eager does."""
+
+    def decompose(*args: object, **kwargs: Any) -> object:
+        is_float = (dtype := kwargs.get("dtype")) is None or dtype.is_floating_point
+        return rule(*args, **kwargs) if is_float else NotImplemented
+
+    return decompose

@@ -50,7 +50,10 @@ def _empty(result: Result, *_: object, **__: object) -> Node:
 def _arange(result: Result, *ends: Any, **_: object) -> Node:
     start, step = ends[0] if ends[1:] else 0, ends[2] if ends[2:] else 1
     count = g.arange(result.shape[0])
-    if isinstance(start, float) or isinstance(step, float):
+    if not result.dtype.is_float:
+        # torch truncates these two, and not each element.
+        start, step = (int(each) if isinstance(each, float) else each for each in (start, step))
+    elif isinstance(start, float) or isinstance(step, float):
         count = g.cast(count, f64 if result.dtype is f64 or result.dtype is f32 else f32)
     return count * step + start
 

@@ -2,7 +2,7 @@
 
 The child has only the thread that forked, so such a lock stays held for ever: that of a module half
 imported, or one within LLVM or Z3. So `os.fork` waits for threads that are importing or compiling.
-A kernel's run may be endless, and must not delay it.
+The run of a call may be endless, and must not delay it.
 """
 
 from __future__ import annotations

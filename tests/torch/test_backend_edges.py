@@ -74,7 +74,6 @@ def test_a_range_of_integers_truncates_its_start_and_its_step(ends, dtype, expec
     assert ranged(torch.zeros(1, dtype=dtype)).tolist() == expected
 
 
-@pytest.mark.filterwarnings("ignore:.*linspace")
 def test_evenly_spaced_integers_are_eagers():
     def spaced(x):
         return x + torch.linspace(2.7, 7.3, 5, dtype=x.dtype)

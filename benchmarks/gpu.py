@@ -6,7 +6,7 @@ import importlib.util
 import statistics
 from collections.abc import Callable, Iterable
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 from benchmarks.harness import Case, Contender, Row
@@ -100,6 +100,15 @@ def agrees(reference: Callable[[], Any], tolerance: float = 1e-2) -> Callable[[A
                 raise AssertionError(f"the relative error is {error:.3g}")
 
     return check
+
+
+def compiled(name: str, function: Callable[..., Any], *args: Any) -> dict[str, Contender]:
+    """A function through `torch.compile`, untuned and tuned, since either may be faster."""
+    modes = {name: "default", f"{name}, tuned": "max-autotune-no-cudagraphs"}
+    return {
+        peer: partial(torch.compile(function, mode=mode, dynamic=False), *args)
+        for peer, mode in modes.items()
+    }
 
 
 def copy_of(moved_bytes: int) -> dict[str, Contender]:

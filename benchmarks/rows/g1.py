@@ -1,6 +1,7 @@
-"""Large matrix products."""
+"""Large matrix products, beside cuBLAS and Triton."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from benchmarks import gpu, matmuls
 from benchmarks.harness import Case
@@ -9,10 +10,13 @@ SHAPES = [(2048,) * 3, (4096,) * 3, (8192,) * 3, (4096, 14336, 4096), (4096, 409
 
 
 def cases() -> Iterator[Case]:
+    from benchmarks.triton_tma import tuned_matmul
+
     for m, n, k in SHAPES:
         for dtype in ("bfloat16", "float16"):
             for transposed in (True, False):
-                yield matmuls.case(m, n, k, dtype, transposed)
+                case = matmuls.case(m, n, k, dtype, transposed)
+                yield replace(case, peers={**case.peers, "Triton": tuned_matmul(*case.ours.args)})
 
 
 ROW = gpu.row("bf16 and f16 matmul", 0.96, 1.05, cases)

@@ -9,8 +9,7 @@ from tiledsl import kernels
 
 
 def fused(name: str, ours: gpu.Call, theirs: Callable[..., Any], flops: int, *arrays: Any) -> Case:
-    compiled = gpu.torch.compile(theirs)
-    peers = {"eager": lambda: theirs(*arrays), "torch.compile": lambda: compiled(*arrays)}
+    peers = {"eager": lambda: theirs(*arrays), **gpu.compiled("torch.compile", theirs, *arrays)}
     check = gpu.agrees(lambda: theirs(*(array.float() for array in arrays)))
     return Case(name, ours, peers, check, flops)
 

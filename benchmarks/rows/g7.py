@@ -19,14 +19,16 @@ def variant(
 
     length = arrays[0].shape[2]
     blocks = flex.create_block_mask(mask, None, None, length, length)
-    compiled = gpu.torch.compile(flex.flex_attention, dynamic=False)
+    # Dynamo runs a function in eager once it has compiled it eight times.
+    gpu.torch.compiler.reset()
+    peers = gpu.compiled("FlexAttention", flex.flex_attention, *arrays, score, blocks)
 
     def check(result: Any) -> None:
         # Without compiling, FlexAttention holds all scores, so only the first head is compared.
         head = [x[:1, :1].float() for x in arrays]
         gpu.agrees(lambda: flex.flex_attention(*head, score, blocks))(result[:1, :1])
 
-    return Case(name, ours, {"FlexAttention": lambda: compiled(*arrays, score, blocks)}, check)
+    return Case(name, ours, peers, check)
 
 
 def cases() -> Iterator[Case]:

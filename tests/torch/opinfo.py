@@ -47,13 +47,22 @@ def as_function(op, sample):
     return call, [leaf for leaf in leaves if isinstance(leaf, torch.Tensor)]
 
 
-def outcome(fn, tensors):
-    """The results, the gradients of a weighted sum of them, and the arguments afterwards."""
+def outcome(fn, tensors, like=None):
+    """The results, the gradients of a weighted sum of them, and the arguments afterwards.
+
+    A backward pass reads the weights, and may read the results. With `like`, both are first rounded
+    to that outcome's dtypes, so that a wider run solves the same problem as the narrow one.
+    """
     copies = [torch.clone(t.detach()).requires_grad_(t.requires_grad) for t in tensors]
     results = fn(*copies)
     sources, sinks = ([t for t in side if t.requires_grad] for side in (copies, results))
     if sources and sinks:
-        weights = [torch.arange(t.numel()).cos().view(t.shape).to(t) for t in sinks]
+        dtypes = [(like or results)[i].dtype for i, t in enumerate(results) if t.requires_grad]
+        weights = []
+        for t, dtype in zip(sinks, dtypes, strict=True):
+            weights.append(torch.arange(t.numel()).cos().view(t.shape).to(dtype).to(t))
+            if like and not torch.equal(rounded := t.to(dtype).to(t), t):
+                t.data.copy_(rounded)
         results = [*results, *torch.autograd.grad(sinks, sources, weights, materialize_grads=True)]
     return [*results, *copies]
 
@@ -71,7 +80,8 @@ def verdict(op, sample, dtype, dynamic):
             assert_close(found, wanted, dtype)
         except AssertionError:
             # Eager rounds too, and after every step.
-            exact = outcome(call, [t.double() if t.is_floating_point() else t for t in tensors])
+            wide = [t.double() if t.is_floating_point() else t for t in tensors]
+            exact = outcome(call, wide, like=wanted)
             assert_close(found, [a.to(b.dtype) for a, b in zip(exact, wanted, strict=True)], dtype)
     except FallbackError as error:
         return "fallback", str(error).splitlines()[1]

@@ -38,7 +38,8 @@ def test_work_lands_on_the_current_stream_and_the_call_does_not_wait():
         kernel(x, y)
         torch.cuda.synchronize()
         with torch.cuda.stream(side):
-            torch.cuda._sleep(200_000_000)
+            # About a second, since a second call may spend a tenth of one in loading code.
+            torch.cuda._sleep(2_000_000_000)
             x.fill_(3)
             kernel(x, y)
         assert not side.query()

@@ -16,7 +16,9 @@ def cases() -> Iterator[Case]:
         for dtype in ("bfloat16", "float16"):
             for transposed in (True, False):
                 case = matmuls.case(m, n, k, dtype, transposed)
-                yield replace(case, peers={**case.peers, "Triton": tuned_matmul(*case.ours.args)})
+                peer = tuned_matmul(*case.ours.args)
+                case.check(peer())
+                yield replace(case, peers={**case.peers, "Triton": peer})
 
 
 ROW = gpu.row("bf16 and f16 matmul", 0.96, 1.05, cases)
